@@ -1,0 +1,1 @@
+"""Where graphs come from: the user's files, named datasets, and the demo."""

@@ -1,0 +1,48 @@
+"""The batches of an epoch. Their order depends only on the seed and the epoch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kgcore.ragged import Array, Ragged
+from kgtrain.graph import Graph
+
+
+class Batch(NamedTuple):
+    pairs: Array  # [rows]; a row is one query, shared by up to `train.group` triples
+    heads: Array  # [rows]
+    relations: Array  # [rows]
+    row: Array  # [triples]; each triple's row
+    tails: Array  # [triples]
+    rng: np.random.Generator  # for every draw of this step
+    progress: float  # the share of training before this step
+
+
+def steps_per_epoch(graph: Graph, batch: int) -> int:
+    return -(-graph.edges // batch)
+
+
+class Epoch:
+    def __init__(self, graph: Graph, batch: int, group: int, seed: int, number: int) -> None:
+        self.graph, self.seed = graph, [seed, number]
+        rng = np.random.default_rng(self.seed)
+        self.edges = rng.permutation(graph.edges)
+        self.groups = np.arange(graph.edges)
+        if group > 1:
+            by_pair = np.sort(graph.edge_pair[self.edges].astype(np.int64) << 32 | np.arange(graph.edges))
+            position = np.arange(graph.edges) - graph.anchors.offsets[graph.edge_pair]
+            starts = np.append(np.flatnonzero(position % group == 0), graph.edges)
+            shuffled = Ragged(starts, self.edges[by_pair & 0xFFFFFFFF]).take(rng.permutation(len(starts) - 1))
+            self.edges, self.groups = shuffled.values, shuffled.owners()
+        # Batches of equal size, so that no step is a small remainder.
+        self.cuts = np.linspace(0, graph.edges, steps_per_epoch(graph, batch) + 1).round().astype(int)
+
+    def batch(self, index: int, progress: float = 0.0) -> Batch:
+        span = slice(self.cuts[index], self.cuts[index + 1])
+        edges, row = self.edges[span], self.groups[span] - self.groups[span.start]
+        pairs = self.graph.edge_pair[edges[np.diff(row, prepend=-1) > 0]]
+        rng = np.random.default_rng([*self.seed, index + 1])
+        graph = self.graph
+        return Batch(
+            pairs, graph.pair_entity[pairs], graph.pair_relation[pairs], row, graph.anchors.values[edges], rng, progress
+        )

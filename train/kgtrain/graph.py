@@ -1,0 +1,80 @@
+"""The training graph as the trainer reads it: mapped tables, and a few indexes derived on first use."""
+
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+
+from kgcore.artifact import Artifact, Triples, concatenate, pair_key
+from kgcore.ragged import Array, Ragged, offsets_of, spans
+from kgcore.schema import SPLITS
+
+
+class Graph:
+    """Relations count inverses here. An edge is a row of the anchors table: a training triple or its inverse."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+        self.entities = artifact.manifest.entities
+        self.relations = 2 * artifact.manifest.relations
+        self.anchors = artifact.anchors
+        self.edge_pair = artifact.column("anchors", "pair")
+        self.pair_entity = artifact.column("pairs", "entity")
+        self.pair_relation = artifact.column("pairs", "relation")
+
+    @property
+    def edges(self) -> int:
+        return len(self.edge_pair)
+
+    @cached_property
+    def neighbors(self) -> Ragged:
+        """Each entity's tails under any relation. One more, empty row stands for an entity outside the graph."""
+        first_pair = offsets_of(np.bincount(self.pair_entity, minlength=self.entities + 1))
+        return Ragged(self.anchors.offsets[first_pair], self.anchors.values)
+
+    @cached_property
+    def degrees(self) -> Array:
+        return self.neighbors.lengths
+
+    def answer_counts(self, pairs: Array) -> Array:
+        return np.where(pairs >= 0, self.anchors.offsets[pairs + 1] - self.anchors.offsets[pairs], 0)
+
+    def answer_mask(self, pairs: Array, candidates: Array) -> Array:
+        """[pairs, candidates]: whether the candidate is a training answer of the pair."""
+        order = np.argsort(candidates, kind="stable")
+        return _answer_mask(self.anchors, pairs, candidates[order].astype(np.int32), order)
+
+    @cached_property
+    def known(self) -> "Answers":
+        """The answers in every split, for filtering. Training never reads them."""
+        return Answers(concatenate(*(self.artifact.triples(split) for split in SPLITS)).with_inverses())
+
+
+class Answers:
+    def __init__(self, triples: Triples) -> None:
+        keys = pair_key(triples.head, triples.relation)
+        order = np.argsort(keys)
+        self.keys, self.tails = keys[order], triples.tail[order]
+
+    def of(self, heads: Array, relations: Array) -> Ragged:
+        wanted = pair_key(heads, relations)
+        first = np.searchsorted(self.keys, wanted)
+        return spans(self.tails, first, np.searchsorted(self.keys, wanted, "right") - first)
+
+
+@njit(cache=True, nogil=True)
+def _answer_mask(anchors: Ragged, pairs: Array, ascending: Array, column: Array) -> Array:
+    mask = np.zeros((len(pairs), len(column)), np.bool_)
+    for row, pair in enumerate(pairs):
+        tails = anchors.values[anchors.offsets[pair] : anchors.offsets[pair + 1]]
+        # Walk the shorter list and search the longer, so that a hub costs no more than the candidates.
+        if len(tails) < len(ascending):
+            for tail in tails:
+                at = np.searchsorted(ascending, tail)
+                while at < len(ascending) and ascending[at] == tail:
+                    mask[row, column[at]] = True
+                    at += 1
+        else:
+            for at, candidate in enumerate(ascending):
+                mask[row, column[at]] = tails[min(np.searchsorted(tails, candidate), len(tails) - 1)] == candidate
+    return mask

@@ -1,0 +1,54 @@
+"""The ranking losses, as functions of scores. Each returns one value per triple, or their mean where it says so."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+MASKED = -1e4
+
+
+class _SharedSoftmax(torch.autograd.Function):
+    """Autograd would build two more [rows, entities] tensors; this turns the saved one into the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, row: Tensor, tail: Tensor) -> Tensor:
+        log_p = logits.log_softmax(1, dtype=torch.float32)
+        ctx.save_for_backward(log_p, row, tail)
+        return -log_p[row, tail]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        log_p, row, tail = ctx.saved_tensors
+        per_row = grad.new_zeros(len(log_p)).index_add_(0, row, grad)
+        # Probabilities below e^-50 would be denormal numbers after scaling, on which matrix products crawl.
+        result = log_p.clamp_(min=-50).exp_().mul_(per_row[:, None])
+        result.view(-1).index_add_(0, row * result.shape[1] + tail, -grad)
+        return result, None, None
+
+
+def full_softmax(logits: Tensor, row: Tensor, tail: Tensor) -> Tensor:
+    """Cross-entropy over all entities. logits [rows, entities]; row and tail [triples]."""
+    return _SharedSoftmax.apply(logits, row, tail)
+
+
+def sampled_softmax(positive: Tensor, negatives: Tensor, row: Tensor, log_ratio: float) -> Tensor:
+    """positive [triples]; negatives [rows, n]. Each negative stands for exp(log_ratio) entities."""
+    top = negatives.detach().amax(1, keepdim=True)
+    total = (negatives - top).clamp(min=-50).exp().sum(1).log() + top[:, 0]
+    return F.softplus(total[row] + log_ratio - positive)
+
+
+def self_adversarial(positive: Tensor, negatives: Tensor, row: Tensor, temperature: float) -> Tensor:
+    """RotatE's loss: hard negatives weigh more, and no gradient flows through their weights."""
+    weights = (temperature * negatives.detach()).softmax(1)
+    return (F.softplus(-positive) + (weights * F.softplus(negatives)).sum(1)[row]) / 2
+
+
+def info_nce(logits: Tensor, false_negatives: Tensor) -> Tensor:
+    """SimKGC's mean loss, along the rows and down the columns of the leading square, whose diagonal is positive."""
+    size = len(logits)
+    logits = logits.float().masked_fill(false_negatives.clone().fill_diagonal_(False), MASKED)
+    positives = torch.arange(size, device=logits.device)
+    return F.cross_entropy(logits, positives) + F.cross_entropy(logits[:, :size].T, positives)

@@ -1,0 +1,47 @@
+"""The filtered ranker, and the metrics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kgcore.artifact import Triples, pair_key
+from kgcore.ragged import Array, Ragged
+from kgtrain.hardware import to_device
+from kgtrain.scorer import Scorer, chunks, mixed
+
+EXACT_FLOAT_SUM = 2**24
+
+
+def filtered_ranks(scores: Tensor, gold: Array, known: Ragged) -> Tensor:
+    """scores [queries, entities]; `known` lists each query's answers once, the gold one included. A tie costs a half."""
+    device, count = scores.device, scores.shape[1]
+    # The signs sum to better - worse, and rivals = better + ties + worse.
+    signs = (scores - scores.gather(1, to_device(gold[:, None], device))).sign_()
+    signs[to_device(known.owners(), device), to_device(known.values, device)] = 0
+    lead = sum(block.sum(1).double() for block in signs.split(EXACT_FLOAT_SUM, 1))
+    return 1 + (to_device(count - known.lengths, device) + lead) / 2
+
+
+def rank(scorer: Scorer, queries: Triples, mixes: Sequence[Sequence[float]]) -> Array:
+    """[mixes, queries]: the rank of each tail among all entities but the query's other known answers."""
+    keys = pair_key(queries.head, queries.relation)
+    order = np.argsort(keys, kind="stable")  # equal queries side by side share one row of scores
+    found = []
+    for rows in chunks(queries.size, scorer.graph.entities):
+        part = queries.take(order[rows])
+        _, first, shared = np.unique(keys[order[rows]], return_index=True, return_inverse=True)
+        signals = scorer.signals(part.head[first], part.relation[first])
+        known, at = scorer.graph.known.of(part.head, part.relation), scorer.backbone.tensor(shared)
+        found.append(
+            torch.stack([filtered_ranks(mixed(signals, mix).index_select(0, at), part.tail, known) for mix in mixes])
+        )
+    ranks = np.empty((len(mixes), queries.size))
+    ranks[:, order] = torch.cat(found, 1).cpu().numpy()
+    return ranks
+
+
+def metrics(ranks: Array) -> dict[str, float]:
+    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
+    return {"mrr": float((1 / ranks).mean()), "mr": float(ranks.mean()), **hits}

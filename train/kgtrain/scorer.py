@@ -1,0 +1,76 @@
+"""Scoring queries against every entity, in float32 and in chunks of bounded memory."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kgcore.errors import KGError
+from kgcore.ragged import Array, Ragged
+from kgtrain.model import Model
+
+SCORES_AT_ONCE = 2**23
+MOST_QUERIES_AT_ONCE = 4096
+
+
+def chunks(queries: int, entities: int) -> Iterator[slice]:
+    size = min(max(SCORES_AT_ONCE // entities, 1), MOST_QUERIES_AT_ONCE)
+    return (slice(start, min(start + size, queries)) for start in range(0, queries, size))
+
+
+def mixed(signals: Sequence[Tensor], mix: Sequence[float]) -> Tensor:
+    scores = signals[0] if mix[0] == 1 else signals[0] * mix[0]
+    for signal, weight in zip(signals[1:], mix[1:]):
+        scores = scores.add(signal, alpha=weight)
+    # A NaN or an infinity anywhere shows in the sum, at a fraction of the cost of testing each score.
+    if not scores.sum().isfinite():
+        raise KGError("the model gives non-finite scores, so training has diverged. Lower train.rate.")
+    return scores
+
+
+class Scorer:
+    """A model in evaluation mode, with its entity vectors worked out once."""
+
+    def __init__(self, model: Model, entities: Tensor | None = None) -> None:
+        self.model, self.backbone, self.graph = model.eval(), model.backbone, model.graph
+        with torch.no_grad():
+            self.entities = (self.backbone.all_entities() if entities is None else entities).detach()
+
+    @torch.no_grad()
+    def signals(self, heads: Array, relations: Array) -> list[Tensor]:
+        """The backbone's scores, then each term's signal; each [queries, entities]."""
+        backbone = self.backbone
+        queries = backbone.queries(heads, relations)
+        extra = (
+            term.signal(backbone, heads, relations, queries, self.entities) for term in self.model.signalling().values()
+        )
+        return [backbone.score(queries, self.entities), *extra]
+
+    def scores(self, heads: Array, relations: Array) -> Tensor:
+        return mixed(self.signals(heads, relations), self.model.mix.tolist())
+
+    def best(
+        self, heads: Array, relations: Array, k: int, hidden: Ragged | None = None, allowed: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The top `k` entities and their scores. One that is `hidden`, or not `allowed`, scores minus infinity."""
+        scores = self.scores(heads, relations)
+        if hidden is not None:
+            scores[self.backbone.tensor(hidden.owners()), self.backbone.tensor(hidden.values)] = -torch.inf
+        if allowed is not None:
+            scores.masked_fill_(self.backbone.tensor(~allowed), -torch.inf)
+        return _top(scores, k)
+
+    def nearest(self, ids: Array, k: int) -> tuple[Array, Array]:
+        """The `k` other entities nearest to each by cosine, and those cosines."""
+        unit, found = F.normalize(self.entities, dim=-1), []
+        for rows in chunks(len(ids), len(unit)):
+            own = self.backbone.tensor(ids[rows])
+            found.append(_top((unit[own] @ unit.T).scatter_(1, own[:, None], -torch.inf), min(k, len(unit) - 1)))
+        return np.concatenate([ids for ids, _ in found]), np.concatenate([cosines for _, cosines in found])
+
+
+def _top(scores: Tensor, k: int) -> tuple[Array, Array]:
+    values, indices = scores.topk(min(k, scores.shape[1]))
+    return indices.cpu().numpy(), values.cpu().numpy()

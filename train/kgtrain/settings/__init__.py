@@ -1,0 +1,1 @@
+"""A run's settings: the typed config, the defaults for a graph, and recipes."""

@@ -1,0 +1,128 @@
+"""The one training loop."""
+
+import math
+import time
+from typing import NamedTuple
+
+import torch
+
+from kgcore.errors import KGError
+from kgcore.schema import Order
+from kgtrain.batches import Batch, Epoch, steps_per_epoch
+from kgtrain.hardware import keep_freed_memory, mixed_precision
+from kgtrain.model import Model
+from kgtrain.terms.saca import Saca
+from kgtrain.training.checkpoints import Checkpoints, Position, Validation, under
+from kgtrain.training.monitor import Monitor, stop_requests
+from kgtrain.training.optimizer import Optimizer, rate_at
+from kgtrain.training.validation import validate
+
+SECONDS_BETWEEN_LOOKS = 0.5  # reading the loss makes the host wait for a GPU
+SECONDS_BETWEEN_CHECKPOINTS = 600  # within a long epoch
+
+
+class Phase(NamedTuple):
+    name: str
+    epochs: range
+    order: Order = "first"  # of SaCa's views
+    after: str | None = None  # the phase whose last state this one starts from
+
+
+def train_step(model: Model, optimizer: Optimizer, batch: Batch, rate: float) -> torch.Tensor:
+    device = model.backbone.device
+    keep_freed_memory()
+    if model.backbone.family == "text":  # dropout, too, then depends only on the position in the run
+        torch.manual_seed(int(batch.rng.integers(2**62)))
+    with mixed_precision(device, model.config.train.precision):
+        loss = model.loss(batch)
+    loss.backward()
+    optimizer.step(rate)
+    return loss.detach()
+
+
+def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoints) -> Position:
+    """Train through a phase, or what is left of it. Its best weights are saved as "<phase>-best"."""
+    config, graph, trial = model.config.train, model.graph, checkpoints.folder is None
+    per_epoch = steps_per_epoch(graph, config.batch)
+    steps, last_step = config.epochs * per_epoch, phase.epochs.stop * per_epoch
+    validate_every = max(config.epochs // config.validations, 1)
+    if isinstance(saca := model.terms.get("saca"), Saca):
+        saca.order = phase.order
+    position = _restore(model, optimizer, phase, checkpoints)
+
+    def save_last() -> None:
+        checkpoints.save(f"{phase.name}-last", _state(model, optimizer), position)
+
+    with (
+        stop_requests() as stop,
+        Monitor(phase.name, position.step, last_step, graph.edges / per_epoch, trial) as monitor,
+    ):
+        while position.step < last_step and position.since_best < config.patience:
+            number, first = divmod(position.step, per_epoch)
+            epoch = Epoch(graph, config.batch, config.group, model.config.seed, number)
+            total = torch.tensor(position.epoch_loss if first else 0.0, device=model.backbone.device)
+            looked = saved = time.monotonic()
+            model.train()
+            for index in range(first, per_epoch):
+                batch = epoch.batch(index, position.step / steps)
+                total += train_step(model, optimizer, batch, rate_at(config, position.step, steps))
+                position.step += 1
+                ending, now = index + 1 == per_epoch, time.monotonic()
+                if ending or stop.is_set() or now - looked > SECONDS_BETWEEN_LOOKS:
+                    position.epoch_loss, looked = _finite(total.item(), number + 1), now
+                    monitor.show(position.step, number + 1, position.epoch_loss / (index + 1))
+                    if not ending and (stop.is_set() or now - saved > SECONDS_BETWEEN_CHECKPOINTS):
+                        save_last()
+                        saved = now
+                        if stop.is_set():
+                            raise KeyboardInterrupt
+
+            due = (config.epochs - number - 1) % validate_every == 0 or position.step == last_step
+            record = Validation(
+                phase.name, number + 1, position.epoch_loss / per_epoch, validate(model) if due else None
+            )
+            position.history.append(record)
+            monitor.show(position.step, record.epoch, record.loss, record.valid_mrr)
+            if due and _improves(position, record):
+                checkpoints.save(f"{phase.name}-best", model.state_dict(), position)
+            if not trial or position.step == last_step or position.since_best >= config.patience:
+                save_last()
+            if stop.is_set():
+                raise KeyboardInterrupt
+    return position
+
+
+def _state(model: Model, optimizer: Optimizer) -> dict[str, torch.Tensor]:
+    return {f"model/{name}": tensor for name, tensor in model.state_dict().items()} | optimizer.state
+
+
+def _restore(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoints) -> Position:
+    own = checkpoints.load(f"{phase.name}-last")
+    saved = own or (checkpoints.load(f"{phase.after}-last") if phase.after else None)
+    if saved is None:
+        if not phase.epochs:  # a warm-up of no epochs hands on the first weights
+            checkpoints.save(f"{phase.name}-last", _state(model, optimizer), Position())
+        return Position()
+    tensors, position = saved
+    model.load_state_dict(under("model/", tensors))
+    for name, state in optimizer.state.items():
+        state.copy_(tensors[name])
+    return position if own else Position(step=position.step)
+
+
+def _improves(position: Position, record: Validation) -> bool:
+    """Without validation triples, the latest weights count as the best."""
+    if record.valid_mrr is not None and position.best_mrr is not None and record.valid_mrr <= position.best_mrr:
+        position.since_best += 1
+        return False
+    position.best_mrr, position.best_epoch, position.since_best = record.valid_mrr, record.epoch, 0
+    return True
+
+
+def _finite(loss: float, epoch: int) -> float:
+    if not math.isfinite(loss):
+        raise KGError(
+            f"the loss became {loss} in epoch {epoch}, so training stopped. Earlier checkpoints are kept. "
+            "Start a new run with a lower --set train.rate=VALUE, or with lower weights for the terms."
+        )
+    return loss

@@ -1,0 +1,88 @@
+"""Adagrad and AdamW through torch's fused kernels. A sparse gradient updates only the rows it touches."""
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adagrad import adagrad
+from torch.optim.adam import adam
+
+from kgtrain.settings.config import TrainConfig
+
+SLOTS = {"adagrad": ["squares"], "adam": ["mean", "squares"]}
+
+
+def rate_at(config: TrainConfig, step: int, steps: int) -> float:
+    warmup = min(config.warmup_steps, steps // 10)
+    if step < warmup:
+        return config.rate * (step + 1) / warmup
+    if config.schedule == "linear":
+        return config.rate * (steps - step) / (steps - warmup)
+    return config.rate / (10 if config.schedule == "drop" and 2 * step >= steps else 1)
+
+
+class Optimizer:
+    def __init__(self, model: nn.Module, config: TrainConfig) -> None:
+        self.config, self.parameters = config, dict(model.named_parameters())
+        self.state: dict[str, Tensor] = {}  # by "slot/parameter name", ready to be saved
+        for name, parameter in self.parameters.items():
+            self.state |= {f"{slot}/{name}": torch.zeros_like(parameter) for slot in SLOTS[config.optimizer]}
+            self.state[f"step/{name}"] = parameter.new_zeros(())
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Update every parameter that has a gradient, and clear the gradients."""
+        updates, scattered = [], []
+        for name, parameter in self.parameters.items():
+            grad, parameter.grad = parameter.grad, None
+            if grad is None:
+                continue
+            tensors = [parameter, *(self.state[f"{slot}/{name}"] for slot in SLOTS[self.config.optimizer])]
+            if grad.is_sparse:
+                grad = grad.coalesce()
+                rows, grad = grad.indices()[0], grad.values()
+                touched = [tensor.index_select(0, rows) for tensor in tensors]
+                scattered += [(tensor, rows, part) for tensor, part in zip(tensors, touched)]
+                tensors = touched
+            updates.append((grad.contiguous(), self.state[f"step/{name}"], *tensors))
+        grads, steps, weights, *slots = map(list, zip(*updates))
+        if self.config.clip:
+            norm = torch.nn.utils.get_total_norm(grads)
+            torch._foreach_mul_(grads, (self.config.clip / (norm + 1e-6)).clamp(max=1))
+        self._update(weights, grads, slots, steps, rate)
+        for tensor, rows, part in scattered:
+            tensor.index_copy_(0, rows, part)
+
+    def _update(
+        self, weights: list[Tensor], grads: list[Tensor], slots: list[list[Tensor]], steps: list[Tensor], rate: float
+    ) -> None:
+        decay = self.config.weight_decay
+        if self.config.optimizer == "adagrad":
+            adagrad(
+                weights,
+                grads,
+                slots[0],
+                steps,
+                fused=True,
+                lr=rate,
+                weight_decay=decay,
+                lr_decay=0.0,
+                eps=1e-10,
+                maximize=False,
+            )
+        else:
+            adam(
+                weights,
+                grads,
+                slots[0],
+                slots[1],
+                [],
+                steps,
+                fused=True,
+                decoupled_weight_decay=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=decay,
+                eps=1e-8,
+                maximize=False,
+            )
