@@ -20,7 +20,5 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> KGError:
     if len(by_folded) <= MOST_NAMES_LISTED:
         message += f" Choose from: {', '.join(by_folded.values())}."
     elif not nearest:
-        message += (
-            f" Nothing among the {len(by_folded):,} known names is close, for example {[*by_folded.values()][0]!r}."
-        )
+        message += f" No known name is close; they look like {next(iter(by_folded.values()))!r}."
     return KGError(message)

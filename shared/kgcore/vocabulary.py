@@ -43,13 +43,20 @@ class Vocabulary:
         """The row of each id, or -1."""
         return np.array([self._row_of_id.get(id_, -1) for id_ in ids], np.int64)
 
-    def find(self, text: str) -> int:
-        """The row with this id, or else the only one with this name. Case decides only between equal names."""
-        text = text.strip()
+    def _matches(self, text: str) -> list[int]:
+        """The row with this id, or else those with this name. Letter case always counts in an id."""
         if text in self._row_of_id:
-            return self._row_of_id[text]
-        named = self._rows_of_name.get(text.casefold(), [])
-        named = [row for row in named if self.names[row] == text] or named
+            return [self._row_of_id[text]]
+        named = [row for row in self._rows_of_name.get(text.casefold(), []) if self.names[row] != self.ids[row]]
+        return [row for row in named if self.names[row] == text] or named
+
+    def rows_of(self, texts: Sequence[str]) -> Array:
+        """The row of each id or name, or -1 where there is not exactly one."""
+        return np.array([rows[0] if len(rows := self._matches(text)) == 1 else -1 for text in texts], np.int64)
+
+    def find(self, text: str) -> int:
+        """The row of one id or name, or an error that says what was meant."""
+        named = self._matches(text := text.strip())
         if len(named) > 1:
             ids = ", ".join(self.ids[row] for row in named[:MOST_NAMES_LISTED])
             raise KGError(f"the {self.kind} name {text!r} is shared by {len(named)} ids. Give one of them: {ids}.")

@@ -46,3 +46,14 @@ class Epoch:
         return Batch(
             pairs, graph.pair_entity[pairs], graph.pair_relation[pairs], row, graph.anchors.values[edges], rng, progress
         )
+
+
+def draw_negatives(graph: Graph, count: int, popular: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Distinct entities for a batch to share, and how many entities each stands for in a sum over all of them."""
+    if count >= graph.entities:
+        return np.arange(graph.entities), np.ones(graph.entities, np.float32)
+    by_degree = round(popular * count)
+    tails = graph.anchors.values[rng.integers(graph.edges, size=by_degree)]
+    drawn = np.union1d(tails, rng.choice(graph.entities, count - by_degree, replace=False))
+    missed = (1 - graph.degrees[drawn] / graph.edges) ** by_degree * (1 - (count - by_degree) / graph.entities)
+    return drawn, (1 / (1 - missed)).astype(np.float32)

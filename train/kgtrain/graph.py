@@ -61,6 +61,19 @@ class Answers:
         first = np.searchsorted(self.keys, wanted)
         return spans(self.tails, first, np.searchsorted(self.keys, wanted, "right") - first)
 
+    def holds(self, triples: Triples) -> Array:
+        """Whether each triple is known."""
+        if not triples.size:
+            return np.zeros(0, bool)
+        wanted = pair_key(triples.head, triples.relation)
+        first, end = np.searchsorted(self.keys, wanted), np.searchsorted(self.keys, wanted, "right")
+        return _among(self.tails, first, end, triples.tail)
+
+
+@njit(cache=True, nogil=True)
+def _among(values: Array, first: Array, end: Array, wanted: Array) -> Array:
+    return np.array([wanted[row] in values[first[row] : end[row]] for row in range(len(wanted))])
+
 
 @njit(cache=True, nogil=True)
 def _answer_mask(anchors: Ragged, pairs: Array, ascending: Array, column: Array) -> Array:

@@ -40,8 +40,8 @@ def mixed_precision(device: torch.device, precision: str) -> AbstractContextMana
 
 def to_device(array: Array, device: torch.device) -> torch.Tensor:
     """Integers arrive as int64, ready to index with."""
-    copy = array.astype(np.int64 if array.dtype.kind in "iu" else array.dtype, order="C")
-    return torch.from_numpy(copy).to(device, non_blocking=True)
+    copy = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else array.dtype, order="C"))
+    return (copy.pin_memory() if device.type == "cuda" else copy).to(device, non_blocking=True)
 
 
 def total_memory(device: torch.device) -> int:

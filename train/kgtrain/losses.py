@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 MASKED = -1e4
+NEGLIGIBLE = -50  # a lower log-probability would lead to denormal numbers, on which matrix products crawl
 
 
 class _SharedSoftmax(torch.autograd.Function):
@@ -19,11 +20,10 @@ class _SharedSoftmax(torch.autograd.Function):
         return -log_p[row, tail]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         log_p, row, tail = ctx.saved_tensors
         per_row = grad.new_zeros(len(log_p)).index_add_(0, row, grad)
-        # Probabilities below e^-50 would be denormal numbers after scaling, on which matrix products crawl.
-        result = log_p.clamp_(min=-50).exp_().mul_(per_row[:, None])
+        result = log_p.clamp_(min=NEGLIGIBLE).exp_().mul_(per_row[:, None])
         result.view(-1).index_add_(0, row * result.shape[1] + tail, -grad)
         return result, None, None
 
@@ -33,11 +33,16 @@ def full_softmax(logits: Tensor, row: Tensor, tail: Tensor) -> Tensor:
     return _SharedSoftmax.apply(logits, row, tail)
 
 
-def sampled_softmax(positive: Tensor, negatives: Tensor, row: Tensor, log_ratio: float) -> Tensor:
-    """positive [triples]; negatives [rows, n]. Each negative stands for exp(log_ratio) entities."""
-    top = negatives.detach().amax(1, keepdim=True)
-    total = (negatives - top).clamp(min=-50).exp().sum(1).log() + top[:, 0]
-    return F.softplus(total[row] + log_ratio - positive)
+def sampled_softmax(positive: Tensor, own_head: Tensor, negatives: Tensor, row: Tensor) -> Tensor:
+    """`full_softmax`, with each row's sum estimated from its tails, its head and a sample of the other entities.
+
+    positive [triples]; own_head [rows]; negatives [rows, n], each raised by the log of how many it stands for.
+    """
+    with torch.no_grad():
+        top = torch.maximum(negatives.amax(1), own_head).scatter_reduce(0, row, positive, "amax")
+    total = (negatives - top[:, None]).clamp(min=NEGLIGIBLE).exp().sum(1) + (own_head - top).exp()
+    total = total.index_add(0, row, (positive - top[row]).exp())
+    return (total.log() + top).index_select(0, row) - positive
 
 
 def self_adversarial(positive: Tensor, negatives: Tensor, row: Tensor, temperature: float) -> Tensor:

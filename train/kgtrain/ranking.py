@@ -15,7 +15,7 @@ EXACT_FLOAT_SUM = 2**24
 
 
 def filtered_ranks(scores: Tensor, gold: Array, known: Ragged) -> Tensor:
-    """scores [queries, entities]; `known` lists each query's answers once, the gold one included. A tie costs a half."""
+    """scores [queries, entities]; `known` lists each query's answers once, gold included. A tie costs a half."""
     device, count = scores.device, scores.shape[1]
     # The signs sum to better - worse, and rivals = better + ties + worse.
     signs = (scores - scores.gather(1, to_device(gold[:, None], device))).sign_()

@@ -53,7 +53,7 @@ def search(index: Index, start: int, stop: int, peer: Array, similarity: Array) 
 
 @njit(cache=True, nogil=True)
 def _count_from(index: Index, row: int, held: int, shared: Array, marks: Array) -> None:
-    """Turn the overlaps of row `held` into those of `row`. Where the two are alike, only their difference is visited."""
+    """Turn the overlaps of row `held` into those of `row`. If the two are alike, only their difference is visited."""
     rows, postings, weights = index.rows, index.postings, index.weights
     if held >= 0:
         common = 0
@@ -89,7 +89,7 @@ def _scan_all(index: Index, row: int, shared: Array, found: Array, scores: Array
         # J >= b is overlap >= b / (1 + b) * (size + other size). The slack covers float32 rounding.
         bar, own = np.float32(best[0] / (1 + best[0]) * 0.9999), np.float32(size)
         block_shared, block_sizes = shared[first : first + SCAN_BLOCK], sizes[first : first + SCAN_BLOCK]
-        hopeful = False
+        hopeful = np.False_
         for at in range(len(block_shared)):
             hopeful |= np.float32(block_shared[at]) > bar * (own + np.float32(block_sizes[at]))
         if hopeful:

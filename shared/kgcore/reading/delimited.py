@@ -104,7 +104,7 @@ def _unquote(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _choose_separator(source: str, text: bytes, layout: Layout) -> str:
     """The one that shows a header, or else that gives the first rows enough fields, and the same number."""
-    fits = {}
+    fits: dict[str, int] = {}
     for separator in SEPARATORS:
         try:
             records = islice(_records(source, text, separator, strict=False), HEADER_SEARCH_ROWS)

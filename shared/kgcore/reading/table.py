@@ -127,7 +127,7 @@ def _check_fields(grid: Grid, layout: Layout, header: Header, lengths: list[Arra
             faults.append((row, cause))
     if grid.quoted or (header.names and grid.names is None):
         # The header, or else most rows, say how many fields a row has.
-        counts = sum(column.slice(start).is_valid().to_numpy() for column in grid.columns)
+        counts = sum((column.slice(start).is_valid().to_numpy() for column in grid.columns), np.zeros(len(keep), int))
         stated = (
             sum(column[start - 1].is_valid for column in grid.columns) if start else np.bincount(counts[keep]).argmax()
         )

@@ -56,6 +56,9 @@ class Backbone(nn.Module):
     def all_entities(self) -> Tensor:
         raise NotImplementedError
 
+    def all_relations(self) -> Tensor:
+        raise NotImplementedError
+
     def queries(self, heads: Array, relations: Array, hide: Array | None = None) -> Tensor:
         raise NotImplementedError
 

@@ -97,6 +97,12 @@ class SimKGC(Backbone):
             [self.entities(ids[at : at + ENTITIES_AT_ONCE]) for at in range(0, len(ids), ENTITIES_AT_ONCE)]
         )
 
+    @torch.no_grad()
+    def all_relations(self) -> Tensor:
+        """A relation has no vector of its own here; this is its query with an empty head."""
+        relations = np.arange(self.graph.relations)
+        return self.queries(np.full(len(relations), self.tokens.describe_outsider("")), relations)
+
     def queries(self, heads: Array, relations: Array, hide: Array | None = None) -> Tensor:
         return self.encode("query", self.tokens.inputs(heads, hide, relations))
 

@@ -1,6 +1,5 @@
 """What all backbones with a vector per entity and relation share: tables, negatives and the loss."""
 
-import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -9,10 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgcore.ragged import Array
+from kgcore.ragged import Array, find_sorted
 from kgtrain import losses
 from kgtrain.backbones.base import Backbone, Step
-from kgtrain.batches import Batch
+from kgtrain.batches import Batch, draw_negatives
 from kgtrain.hardware import to_device
 
 SPARSE_FROM_ROWS = 1000  # a smaller table is cheaper to update whole
@@ -63,6 +62,9 @@ class Structural(Backbone):
     def all_entities(self) -> Tensor:
         return self.embed(self.entity.weight)
 
+    def all_relations(self) -> Tensor:
+        return self.relation.weight
+
     def queries(self, heads: Array, relations: Array, hide: Array | None = None) -> Tensor:
         return self.query(self.head_rows(heads), self.relation(relations))
 
@@ -80,17 +82,31 @@ class Structural(Backbone):
         if config.kind == "softmax":
             each = losses.full_softmax(self.score(query, self.all_entities()), row, self.tensor(batch.tails))
         else:
-            count = min(config.negatives, self.graph.entities)
-            drawn = batch.rng.choice(self.graph.entities, count, replace=False, shuffle=False)
-            is_answer = self.tensor(self.graph.answer_mask(batch.pairs, drawn))
-            negatives = self.score(query, self.entities(drawn)).float().masked_fill(is_answer, losses.MASKED)
+            drawn, stands_for = draw_negatives(self.graph, config.negatives, config.popular, batch.rng)
+            negatives = self.score(query, self.entities(drawn)).float()
             positive = self.score_pairs(query.index_select(0, row), tail)
             if config.kind == "sampled":
-                each = losses.sampled_softmax(positive, negatives, row, math.log(self.graph.entities / count))
+                negatives = negatives + self.tensor(np.log(stands_for))
+                each = losses.sampled_softmax(positive, *self._counted_once(batch, query, drawn, negatives), row)
             else:
+                negatives = negatives.masked_fill(
+                    self.tensor(self.graph.answer_mask(batch.pairs, drawn)), losses.MASKED
+                )
                 each = losses.self_adversarial(positive, negatives, row, config.temperature)
         loss = each.mean() if config.weighting == "none" else (each * self.tensor(self._shares(batch))).sum()
         return StructuralStep(batch, loss, row, query, tail, head, relation)
+
+    def _counted_once(self, batch: Batch, query: Tensor, drawn: Array, negatives: Tensor) -> tuple[Tensor, Tensor]:
+        """The score of each row's own head, and the negatives without that head and the row's tails.
+
+        The head is the hardest negative of a symmetric relation, and a sample would seldom hold it.
+        """
+        is_tail = np.bincount(batch.row, batch.tails == batch.heads[batch.row]) > 0
+        own_head = self.score_pairs(query, self.entities(batch.heads)).masked_fill(self.tensor(is_tail), losses.MASKED)
+        rows = np.concatenate([batch.row, np.arange(len(batch.heads))])
+        columns = find_sorted(drawn, np.concatenate([batch.tails, batch.heads]))
+        cells = self.tensor((rows * len(drawn) + columns)[columns >= 0])
+        return own_head, negatives.flatten().index_fill(0, cells, losses.MASKED).view_as(negatives)
 
     def _shares(self, batch: Batch) -> Array:
         graph = self.graph

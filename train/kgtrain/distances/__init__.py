@@ -45,5 +45,5 @@ class _AllPairs(torch.autograd.Function):
         return _kernels(queries).forward(queries, candidates, scale, parts)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return *_kernels(grad).backward(grad.float().contiguous(), *ctx.saved_tensors, ctx.parts), None

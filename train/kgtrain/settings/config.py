@@ -15,7 +15,7 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class TrainConfig(Section):
+class TrainConfig(Section, frozen=True):
     epochs: Count = 20
     batch: Count = 1024  # triples per step, inverses included
     group: Count = 1  # the most triples of one (h, r) that share a softmax row
@@ -31,9 +31,10 @@ class TrainConfig(Section):
     patience: Count = 5
 
 
-class LossConfig(Section):
+class LossConfig(Section, frozen=True):
     kind: Literal["softmax", "sampled", "adversarial"] = "softmax"
     negatives: Count = 256
+    popular: Share = 0.0  # of the negatives, drawn by degree; the rest are uniform
     margin: Weight = 9.0  # γ of the distance models; it also scales their first weights
     temperature: Weight = 1.0  # of self-adversarial weights
     weighting: Literal["none", "degree", "rarity"] = "none"
@@ -41,17 +42,17 @@ class LossConfig(Section):
     phase_weight: Positive = 0.5  # HAKE's first w_p, in units of ρ
 
 
-class PenaltyConfig(Section):
+class PenaltyConfig(Section, frozen=True):
     weight: Weight = 0.0
 
 
-class DuraConfig(Section):
+class DuraConfig(Section, frozen=True):
     weight: Weight = 0.0
     entity: Weight = 0.5  # A
     relation: Weight = 1.5  # B
 
 
-class SacaConfig(Section):
+class SacaConfig(Section, frozen=True):
     enabled: bool = False
     order: Literal["both", "first", "high"] = "both"
     alpha: Weight = 0.025
@@ -68,7 +69,7 @@ class SacaConfig(Section):
     gamma: Share | None = None  # None: chosen on validation
 
 
-class RaaConfig(Section):
+class RaaConfig(Section, frozen=True):
     enabled: bool = False
     variant: Literal["IRT", "IET", "NRT", "NT"] = "IRT"
     anchors: Count = 4  # k
@@ -78,7 +79,7 @@ class RaaConfig(Section):
     score_weight: Positive | None = None  # None: chosen on validation
 
 
-class TextConfig(Section):
+class TextConfig(Section, frozen=True):
     encoder: str = "google-bert/bert-base-uncased"
     layers: Count | None = None  # keep this many of the encoder's layers
     max_tokens: Annotated[int, Meta(ge=8)] = 50
@@ -98,13 +99,13 @@ class TextConfig(Section):
     memory: Weight | None = None  # GiB of activations kept per step; the rest are recomputed
 
 
-class DistillConfig(Section):
+class DistillConfig(Section, frozen=True):
     enabled: bool = False
     logits: Annotated[float, Meta(ge=0, lt=0.5)] = 0.1  # α
     features: Annotated[float, Meta(ge=0, le=0.5)] = 0.1  # β
 
 
-class Config(Section):
+class Config(Section, frozen=True):
     model: str = "complex"
     dim: Count = 128
     seed: Natural = 0

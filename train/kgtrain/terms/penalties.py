@@ -33,7 +33,7 @@ class _CubedNorms(torch.autograd.Function):
         return squares.mul_(moduli).sum(1)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         vectors, moduli = ctx.saved_tensors
         slope = moduli * (3 * grad[:, None])
         return (vectors.unflatten(1, (-1, moduli.shape[1])) * slope[:, None]).flatten(1), None

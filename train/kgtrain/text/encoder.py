@@ -54,13 +54,13 @@ class Encoder(nn.Module):
         device = self.network.device
         for chunk in _chunks(inputs, unseen, CHUNK_TOKENS.get(device.type, CHUNK_TOKENS["cpu"])):
             longest = int(chunk.lengths[0])
-            tensors = [to_device(array, device) for array in (chunk.tokens[:, :longest], chunk.second)]
+            tokens, second = to_device(chunk.tokens[:, :longest], device), to_device(chunk.second, device)
             padded = bool(chunk.lengths[-1] < longest)
             # Gradient caching: past the allowance, a chunk keeps only its output and is encoded again going backward.
-            if torch.is_grad_enabled() and self.allowance and not self.allowance.take(self._memory(*tensors[0].shape)):
-                self._vectors.append(checkpoint(self._encode, *tensors, padded, use_reentrant=False))
+            if torch.is_grad_enabled() and self.allowance and not self.allowance.take(self._memory(*tokens.shape)):
+                self._vectors.append(checkpoint(self._encode, tokens, second, padded, use_reentrant=False))
             else:
-                self._vectors.append(self._encode(*tensors, padded))
+                self._vectors.append(self._encode(tokens, second, padded))
         rows = np.array([self._row_of_input[key] for key in keys])
         return torch.cat(self._vectors).index_select(0, to_device(rows, device))
 

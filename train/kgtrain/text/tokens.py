@@ -67,7 +67,7 @@ class Tokens:
         )
 
     def _tokenise(self, texts: Sequence[str]) -> Ragged:
-        most, lengths, values = self.config.max_tokens, [], []
+        most, lengths, values = self.config.max_tokens, list[int](), []
         for start in range(0, len(texts), 10_000):
             block = [text[: most * CHARACTERS_PER_TOKEN] for text in texts[start : start + 10_000]]
             # A "[SEP]" in a user's text is text, not a separator.

@@ -8,6 +8,7 @@ from torch.optim.adam import adam
 from kgtrain.settings.config import TrainConfig
 
 SLOTS = {"adagrad": ["squares"], "adam": ["mean", "squares"]}
+MOST_SCRATCH = 2**26
 
 
 def rate_at(config: TrainConfig, step: int, steps: int) -> float:
@@ -17,6 +18,18 @@ def rate_at(config: TrainConfig, step: int, steps: int) -> float:
     if config.schedule == "linear":
         return config.rate * (steps - step) / (steps - warmup)
     return config.rate / (10 if config.schedule == "drop" and 2 * step >= steps else 1)
+
+
+def _touched_rows(grad: Tensor, distinct: bool) -> tuple[Tensor, Tensor]:
+    """The rows of a sparse gradient, each with its whole sum."""
+    if grad.is_cuda and not distinct and grad.numel() <= MOST_SCRATCH:
+        # Counting distinct rows would make the host wait for the GPU. Repeats of a row all write the same result.
+        rows = grad._indices()[0]
+        return rows, torch.zeros(grad.shape, device=grad.device).index_add_(0, rows, grad._values()).index_select(
+            0, rows
+        )
+    grad = grad.coalesce()
+    return grad.indices()[0], grad.values()
 
 
 class Optimizer:
@@ -37,8 +50,7 @@ class Optimizer:
                 continue
             tensors = [parameter, *(self.state[f"{slot}/{name}"] for slot in SLOTS[self.config.optimizer])]
             if grad.is_sparse:
-                grad = grad.coalesce()
-                rows, grad = grad.indices()[0], grad.values()
+                rows, grad = _touched_rows(grad, distinct=self.config.clip > 0)
                 touched = [tensor.index_select(0, rows) for tensor in tensors]
                 scattered += [(tensor, rows, part) for tensor, part in zip(tensors, touched)]
                 tensors = touched

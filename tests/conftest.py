@@ -1,0 +1,86 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The models are tiny, and on a busy machine OpenMP threads spend their time waiting for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    if not Path(os.environ.get("KG_DATA_DIR", "/nowhere")).is_dir():
+        pytest.skip("KG_DATA_DIR does not name the benchmark data")
+    return Path(os.environ["KG_DATA_DIR"])
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    from toys import build_toy
+
+    return build_toy(tmp_path_factory.mktemp("toy") / "toy")
+
+
+@pytest.fixture(scope="session")
+def graph(toy):
+    from kgtrain.graph import Graph
+
+    return Graph(toy)
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    from toys import save_tiny_bert
+
+    return save_tiny_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def trained(toy, tmp_path_factory):
+    import kgtrain
+
+    settings = {"search": False, "train.batch": 64}
+    return kgtrain.run(toy, epochs=15, dim=16, settings=settings, out=tmp_path_factory.mktemp("runs") / "complex")
+
+
+@pytest.fixture
+def make_model(graph, encoder):
+    """A model on the toy graph with plain settings, not the tuned defaults. Write `train__rate` for train.rate."""
+    from kgtrain.backbones import BACKBONES
+    from kgtrain.model import Model
+    from kgtrain.settings.config import Config
+    from kgtrain.settings.overrides import apply
+
+    def make(name, on=graph, **settings):
+        plain = {"text.encoder": encoder} if BACKBONES[name].family == "text" else {"dim": 6, "loss.negatives": 12}
+        given = {key.replace("__", "."): value for key, value in settings.items()}
+        return Model(apply(Config(), {"model": name, "train.precision": "float32", **plain, **given}), on)
+
+    return make
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. It returns standard output, or with `fails=True`, standard error."""
+    from importlib import import_module
+
+    def call(program, *arguments, fails=False):
+        capsys.readouterr()
+        status = import_module(f"{program}.cli").main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert status == int(fails), err
+        assert "Traceback" not in err
+        return err if fails else out
+
+    return call

@@ -1,0 +1,1 @@
+"""What a trained run is asked: metrics, predictions, scores and vectors."""

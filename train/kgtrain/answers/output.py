@@ -1,0 +1,46 @@
+"""Writing a table of results."""
+
+import csv
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kgcore.atomic import publish
+from kgcore.errors import KGError
+
+SUFFIXES = (".csv", ".tsv", ".parquet")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_output(path: str | Path | None) -> None:
+    """Called before the work, so that none is wasted."""
+    if path is not None and Path(path).suffix.lower() not in SUFFIXES:
+        raise KGError(f"{path}: --out must end in {', '.join(SUFFIXES)}.")
+    if path is not None and Path(path).exists():
+        raise KGError(f"{path} already exists, and was left alone. Remove it, or choose another --out.")
+
+
+def write_table(table: pa.Table, path: str | Path) -> None:
+    """Parquet and TSV hold every value as it is. CSV is for spreadsheets, which must not run a name as a formula."""
+    suffix = Path(path).suffix.lower()
+    with publish(Path(path)) as draft:
+        if suffix == ".parquet":
+            return pq.write_table(table, draft)
+        for_spreadsheets = suffix == ".csv"
+        with draft.open("w", encoding="utf-8-sig" if for_spreadsheets else "utf-8", newline="") as file:
+            writer = csv.writer(file) if for_spreadsheets else csv.writer(file, delimiter="\t", lineterminator="\n")
+            writer.writerow(table.column_names)
+            for batch in table.to_batches(100_000):
+                columns = [column.to_pylist() for column in batch.columns]
+                writer.writerows(
+                    zip(*([*map(_as_text, column)] for column in columns) if for_spreadsheets else columns)
+                )
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not _is_number(cell) else cell
+
+
+def _is_number(text: str) -> bool:
+    return text[0] == "-" and text[1:].replace(".", "", 1).isdecimal()

@@ -1,0 +1,192 @@
+"""`predict` and its bulk forms: the best answers, by name."""
+
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kgcore.errors import KGError, unknown
+from kgcore.ragged import Array, group
+from kgcore.reading.grid import ReadOptions
+from kgcore.reading.roles import CANDIDATES, QUERIES
+from kgcore.reading.table import Source, read_table
+from kgtrain.answers.calibration import calibrate
+from kgtrain.backbones.simkgc import SimKGC
+from kgtrain.runs import Run, open_run
+from kgtrain.scorer import chunks
+from kgtrain.text.tokens import entity_text
+
+Candidates = Sequence[str] | Source
+
+
+class Answer(TypedDict):
+    entity: str
+    name: str
+    score: float
+    known: bool  # the graph already holds this fact
+
+
+def predict(
+    run: str | Path | Run,
+    *,
+    relation: str,
+    head: str | None = None,
+    tail: str | None = None,
+    description: str | None = None,
+    k: int = 10,
+    types: Sequence[str] = (),
+    candidates: Candidates | None = None,
+    known: bool = False,
+    artifact: str | Path | None = None,
+    device: str | None = None,
+) -> list[Answer]:
+    """The best tails of `head`, or the best heads of `tail`. Facts in the graph are hidden unless `known` is set.
+
+    With a `description`, the head or tail is the name of a new entity, which only a text model can read.
+    """
+    given = head if head is not None else tail
+    if given is None or (head is not None and tail is not None):
+        raise KGError("give either --head or --tail.")
+    opened = open_run(run, artifact, device)
+    entities = opened.artifact.entities
+    relations = np.array([2 * opened.artifact.relations.find(relation) + (head is None)])
+    allowed = _allowed(opened, types, candidates)
+    if description is None:
+        heads = np.array([entities.find(given)])
+    elif isinstance(backbone := opened.scorer.backbone, SimKGC):
+        heads = np.array([backbone.tokens.describe_outsider(entity_text(given, description))])
+    else:
+        raise KGError(f"{opened.record.config.model} cannot read a description. Train a text model such as raa-kgc.")
+    _, answers, scores = _best(opened, heads, relations, k, allowed, known)
+    facts = opened.scorer.graph.known.of(heads, relations).values
+    return [
+        Answer(entity=entities.ids[answer], name=entities.names[answer], score=score, known=bool(answer in facts))
+        for answer, score in zip(answers.tolist(), scores.tolist())
+    ]
+
+
+def predict_queries(
+    run: str | Path | Run,
+    queries: Source,
+    *,
+    k: int = 10,
+    types: Sequence[str] = (),
+    candidates: Candidates | None = None,
+    known: bool = False,
+    reading: ReadOptions | None = None,
+    artifact: str | Path | None = None,
+    device: str | None = None,
+) -> pa.Table:
+    """Answers to a table of head, relation and tail, where each row leaves its head or its tail blank or "?"."""
+    opened = open_run(run, artifact, device)
+    rows, graph = read_table(queries, QUERIES, reading), opened.artifact
+    heads, relations = np.empty((2, rows.table.num_rows), np.int64)
+    for row, (head, relation, tail) in enumerate(zip(*(column.to_pylist() for column in rows.table.columns))):
+        ends = [end for end in (head, tail) if end not in (None, "?")]
+        try:
+            if len(ends) != 1:
+                raise KGError("a query gives a head or a tail, and leaves the other blank or '?'.")
+            heads[row] = graph.entities.find(ends[0])
+            relations[row] = 2 * graph.relations.find(relation) + (head in (None, "?"))
+        except KGError as error:
+            raise KGError(f"{rows.source}, {rows.place(row)}: {error}") from None
+    query, answers, scores = _best(opened, heads, relations, k, _allowed(opened, types, candidates), known)
+    rank = np.arange(len(query)) - np.searchsorted(query, query) + 1
+    return pa.table(
+        {"query": query + 1, "rank": rank, **_facts(opened, heads[query], relations[query], answers), "score": scores}
+    )
+
+
+def missing_facts(
+    run: str | Path | Run,
+    relation: str,
+    *,
+    k: int = 10,
+    types: Sequence[str] = (),
+    candidates: Candidates | None = None,
+    artifact: str | Path | None = None,
+    device: str | None = None,
+) -> pa.Table:
+    """The likeliest facts of a relation that the graph lacks. `types` and `candidates` restrict their tails."""
+    opened = open_run(run, artifact, device)
+    number, graph = 2 * opened.artifact.relations.find(relation), opened.scorer.graph
+    # A model is never taught which entities can be heads at all, so only those like the known heads are asked.
+    heads = graph.pair_entity[graph.pair_relation == number]
+    kinds = opened.artifact.entities.table["type"]
+    alike = pc.is_in(kinds, pc.drop_null(kinds.take(heads)).combine_chunks())
+    heads = np.union1d(heads, np.flatnonzero(alike.to_numpy()))
+    if not len(heads):
+        raise KGError(f"{relation!r} has no training triple, so nothing is known of it. Choose another relation.")
+    relations = np.full(len(heads), number)
+    query, tails, _ = _best(opened, heads, relations, k, _allowed(opened, types, candidates), known=False)
+    # Each head's scores have their own offset, so the shortlist is compared by calibrated plausibility.
+    plausibility = calibrate(opened)
+    scores, probabilities = plausibility(heads[query], relations[query], tails)
+    top = np.argsort(-scores, kind="stable")[:k]
+    facts = _facts(opened, heads[query[top]], relations[query[top]], tails[top])
+    return pa.table({**facts, "score": scores[top], "probability": probabilities[top]})
+
+
+def _best(
+    run: Run, heads: Array, relations: Array, k: int, allowed: Array | None, known: bool
+) -> tuple[Array, Array, Array]:
+    """The query, entity and score of each answer, best first within a query."""
+    if k < 1:
+        raise KGError(f"-k {k} must be at least 1.")
+    graph = run.scorer.graph
+    train = run.artifact.triples("train")
+    reflexive = np.isin(relations // 2, train.relation[train.head == train.tail] // 2)
+
+    def found() -> Iterator[tuple[Array, Array, Array]]:
+        for rows in chunks(len(heads), graph.entities):
+            # The entity itself is no answer, unless the relation has self loops.
+            owners = np.flatnonzero(~reflexive[rows] & (heads[rows] < graph.entities))
+            hidden = heads[rows][owners]
+            if not known:
+                facts = graph.known.of(heads[rows], relations[rows])
+                owners, hidden = np.concatenate([owners, facts.owners()]), np.concatenate([hidden, facts.values])
+            answers, scores = run.scorer.best(heads[rows], relations[rows], k, group(owners, hidden, 0), allowed)
+            shown = np.isfinite(scores)
+            yield rows.start + np.nonzero(shown)[0], answers[shown], scores[shown]
+
+    query, answers, scores = map(np.concatenate, zip(*found()))
+    return query, answers, scores
+
+
+def _allowed(run: Run, types: Sequence[str], candidates: Candidates | None) -> Array | None:
+    entities, allowed = run.artifact.entities, None
+    if types:
+        present = {kind.casefold(): kind for kind in pc.unique(entities.table["type"]).drop_null().to_pylist()}
+        if not present:
+            raise KGError(f"{run.artifact.path} has no entity types. Build it with --entities and a type column.")
+        wanted = [types] if isinstance(types, str) else types
+        for kind in wanted:
+            if kind.casefold() not in present:
+                raise unknown("type", kind, present.values())
+        folded = {kind.casefold() for kind in wanted}
+        allowed = np.array([(kind or "").casefold() in folded for kind in entities.table["type"].to_pylist()])
+    if candidates is not None:
+        if isinstance(candidates, str | PathLike) or not isinstance(candidates, Sequence):
+            candidates = read_table(candidates, CANDIDATES).table["id"].to_pylist()
+        assert isinstance(candidates, Sequence)
+        listed = np.zeros(len(entities), bool)
+        listed[[entities.find(candidate) for candidate in candidates]] = True
+        allowed = listed if allowed is None else allowed & listed
+    return allowed
+
+
+def _facts(run: Run, given: Array, relations: Array, answers: Array) -> dict[str, pa.ChunkedArray]:
+    """Facts the right way round, whichever end was asked for."""
+    entities, backwards = run.artifact.entities.table, relations % 2 == 1
+    head, tail = np.where(backwards, answers, given), np.where(backwards, given, answers)
+    return {
+        "head": entities["id"].take(head),
+        "head_name": entities["name"].take(head),
+        "relation": run.artifact.relations.table["id"].take(relations // 2),
+        "tail": entities["id"].take(tail),
+        "tail_name": entities["name"].take(tail),
+    }

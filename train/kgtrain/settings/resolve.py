@@ -1,0 +1,41 @@
+"""From what the user asked for to a whole, checked config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kgcore.errors import KGError, unknown
+from kgtrain.backbones import BACKBONES
+from kgtrain.graph import Graph
+from kgtrain.settings.config import Config
+from kgtrain.settings.defaults import defaults_for
+from kgtrain.settings.overrides import apply, flatten
+from kgtrain.terms import TERMS
+
+
+def resolve(asked: Mapping[str, Any], graph: Graph, on_gpu: bool) -> Config:
+    """The defaults for this model and graph, with the `asked` settings laid over them."""
+    wanted = apply(Config(), asked)
+    if wanted.model not in BACKBONES:
+        raise unknown("model", wanted.model, BACKBONES)
+    config = apply(Config(), defaults_for(wanted, graph, on_gpu) | dict(asked))
+    _refuse_meaningless(config)
+    return config
+
+
+def _refuse_meaningless(config: Config) -> None:
+    family = BACKBONES[config.model].family
+    for name, term in TERMS.items():
+        if term.is_on(config) and family in term.refusals:
+            raise KGError(f"{name} has no meaning on {config.model}: {term.refusals[family]}. Leave it off.")
+
+    plain, given = flatten(Config()), flatten(config)
+    foreign = ("dim", "loss.", "train.group") if family == "text" else ("text.", "raa.source")
+    if stray := [key for key in given if key.startswith(foreign) and given[key] != plain[key]]:
+        kind = "structural" if family == "text" else "text"
+        raise KGError(
+            f"{stray[0]} is a setting of {kind} models, and {config.model} is not one. Drop it, or change --model."
+        )
+    if config.model == "raa-kgc" and not config.raa.enabled:
+        raise KGError("raa-kgc without RAA is simkgc. Use --model simkgc.")
+    if config.saca.enabled and not (config.saca.alpha or config.saca.beta or config.saca.dissimilarity):
+        raise KGError("SaCa is on, but all its weights are zero. Use --no-saca.")

@@ -1,0 +1,47 @@
+"""A short search on validation, for the weights that no rule gets right."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from kgtrain.graph import Graph
+from kgtrain.model import Model
+from kgtrain.settings.config import Config
+from kgtrain.settings.overrides import Overrides, apply, flatten
+from kgtrain.training.checkpoints import Checkpoints
+from kgtrain.training.phases import train
+
+log = logging.getLogger("kgcomplete")
+
+
+def search(config: Config, graph: Graph, space: Mapping[str, Sequence[float]], device: torch.device) -> Overrides:
+    """For each key in turn, walk along its ordered values from the present one for as long as the MRR rises."""
+    chosen = {key: flatten(config)[key] for key in space}
+    tried: dict[tuple[tuple[str, float], ...], float] = {}
+
+    def mrr(key: str, value: float) -> float:
+        # The backbone is tuned bare, so a term never changes what lies under it. One order stands for both.
+        trial = {"saca.order": "high" if config.saca.order == "high" else "first", "train.validations": 4}
+        settings = chosen | {key: value}
+        for term in ("saca", "raa"):
+            if getattr(config, term).enabled and not key.startswith(term):
+                trial[f"{term}.enabled"] = False
+                settings = {name: setting for name, setting in settings.items() if not name.startswith(term)}
+        if (name := tuple(settings.items())) not in tried:
+            tried[name] = (
+                train(Model(apply(config, settings | trial), graph).to(device), Checkpoints()).valid_mrr or 0.0
+            )
+            log.info("Trial of %s: valid MRR %.4f", ", ".join(f"{k}={v:g}" for k, v in name), tried[name])
+        return tried[name]
+
+    for key, values in space.items():
+        values = sorted({*values, chosen[key]})
+        start = at = values.index(chosen[key])
+        for direction in (1, -1):
+            while 0 <= at + direction < len(values) and mrr(key, values[at]) < mrr(key, values[at + direction]):
+                at += direction
+            if at != start:
+                break
+        chosen[key] = values[at]
+    return chosen
