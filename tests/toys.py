@@ -18,7 +18,9 @@ def toy_triples(prefix="", seed=0):
         colour, own = COLOURS[person % 6], f"{prefix}p{person}"
         triples.add((own, "lives_in", f"{prefix}{colour}-town"))
         triples |= {(own, "likes", f"{prefix}{colour}-dish{dish}") for dish in rng.sample(range(3), 2)}
-        triples |= {(own, "knows", f"{prefix}p{other}") for other in rng.sample(range(person % 6, 48, 6), 3) if other != person}
+        triples |= {
+            (own, "knows", f"{prefix}p{other}") for other in rng.sample(range(person % 6, 48, 6), 3) if other != person
+        }
     return sorted(triples)
 
 
@@ -35,7 +37,10 @@ def build_toy(out, prefix="", **options):
 
     import kgprep
 
-    rows = [(f"{prefix}p{n}", f"person {n}", f"a {COLOURS[n % 6]} person" + " who talks" * (n % 13), "person") for n in range(48)]
+    rows = [
+        (f"{prefix}p{n}", f"person {n}", f"a {COLOURS[n % 6]} person" + " who talks" * (n % 13), "person")
+        for n in range(48)
+    ]
     rows += [(f"{prefix}{colour}-town", f"{colour} town", None, "town") for colour in COLOURS]
     rows += [(f"{prefix}{c}-dish{n}", f"{c} dish", f"{c} dish number {n}", "dish") for c in COLOURS for n in range(3)]
     entities = pl.DataFrame(rows, ["id", "name", "description", "type"], orient="row")
@@ -73,5 +78,7 @@ def save_tiny_bert(folder, layers=4, dropout=0.1):
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": layers}
     noise = {"hidden_dropout_prob": dropout, "attention_probs_dropout_prob": dropout, "initializer_range": 0.2}
-    BertModel(BertConfig(vocab_size=len(vocabulary), max_position_embeddings=128, **sizes, **noise)).save_pretrained(folder)
+    BertModel(BertConfig(vocab_size=len(vocabulary), max_position_embeddings=128, **sizes, **noise)).save_pretrained(
+        folder
+    )
     return str(folder)

@@ -124,11 +124,16 @@ def test_anchor_loss_by_hand(make_model, graph, steady):
     backbone, batch, known = model.backbone, Epoch(graph, 12, 1, 0, 0).batch(0), answers(graph.artifact)
     query, tail, _ = plain_vectors(backbone, batch)
     tokenizer, anchored = backbone.tokenizer, []
-    for own, head, relation, target in zip(query, *(ids.tolist() for ids in (batch.heads, batch.relations, batch.tails))):
+    for own, head, relation, target in zip(
+        query, *(ids.tolist() for ids in (batch.heads, batch.relations, batch.tails))
+    ):
         start = tokenizer(text_of(graph, head, target), phrase_of(graph, relation), truncation=True, max_length=50)
         vectors = []
         for anchor in known[head, relation] - {target}:
-            end = [*tokenizer(text_of(graph, anchor, target), add_special_tokens=False).input_ids[:5], tokenizer.sep_token_id]
+            end = [
+                *tokenizer(text_of(graph, anchor, target), add_special_tokens=False).input_ids[:5],
+                tokenizer.sep_token_id,
+            ]
             ids, types = torch.tensor([start.input_ids + end]), torch.tensor([start.token_type_ids + [1] * len(end)])
             states = backbone.towers[0]["query"].network(input_ids=ids, token_type_ids=types).last_hidden_state
             vectors.append(F.normalize(states[0].mean(0), dim=0))
@@ -166,7 +171,9 @@ def test_distillation_by_hand(make_model, graph, steady):
 def test_each_distinct_text_is_encoded_once_a_step(make_model, graph):
     model, seen = make_model("simkgc", saca__enabled=True, raa__enabled=True).train(), []
     network = model.backbone.towers[0]["entity"].network
-    network.register_forward_pre_hook(lambda _, args, kwargs: seen.extend(kwargs["input_ids"].tolist()), with_kwargs=True)
+    network.register_forward_pre_hook(
+        lambda _, args, kwargs: seen.extend(kwargs["input_ids"].tolist()), with_kwargs=True
+    )
     model.loss(Epoch(graph, 200, 1, 0, 0).batch(0))
     texts = [tuple(token for token in row if token) for row in seen]
     assert len(texts) == len(set(texts)) > 50

@@ -15,6 +15,7 @@ class Batch(NamedTuple):
     row: Array  # [triples]; each triple's row
     tails: Array  # [triples]
     rng: np.random.Generator  # for every draw of this step
+    index: int  # within the epoch
     progress: float  # the share of training before this step
 
 
@@ -44,7 +45,14 @@ class Epoch:
         rng = np.random.default_rng([*self.seed, index + 1])
         graph = self.graph
         return Batch(
-            pairs, graph.pair_entity[pairs], graph.pair_relation[pairs], row, graph.anchors.values[edges], rng, progress
+            pairs,
+            graph.pair_entity[pairs],
+            graph.pair_relation[pairs],
+            row,
+            graph.anchors.values[edges],
+            rng,
+            index,
+            progress,
         )
 
 

@@ -67,6 +67,11 @@ class PairRE(Distance):
 
     relation_blocks = 2
 
+    def __init__(self, config: Config, graph: Graph) -> None:
+        super().__init__(config, graph)
+        # Unlike the authors' code: against unit vectors, this makes the first distances about γ, as in TransE.
+        self.relation.weight.data.mul_(math.sqrt(self.dim))
+
     def embed(self, rows: Tensor) -> Tensor:
         return F.normalize(rows, dim=-1)
 

@@ -62,6 +62,7 @@ class SacaConfig(Section, frozen=True):
     peers: Count = 5  # K
     draws: Count = 1  # of the K peers, per subject and step
     subject_share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of the batch
+    every: Count = 1  # apply it on one step in this many, with that many times the weight
     squared: bool = False
     binary: bool = False  # SaCa-D
     same_relation: bool = False  # SaCa-S

@@ -1,35 +1,122 @@
 """Good settings for a model, by rule from the graph's size and density. Never from its name."""
 
+import numpy as np
+
 from kgtrain.backbones import BACKBONES
 from kgtrain.graph import Graph
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import Overrides
+from kgtrain.text.pretrained import load_architecture, pmd_stages
 
-SMALL_EDGES = 40_000  # up to here a run takes seconds, so a search over its weights is affordable
+SMALL_EDGES = 40_000  # up to here a run takes seconds, so its weights can be searched for
+SPARSE_DEGREE = 5  # below it, a sampled softmax does as well as the full one
+DENSE_DEGREE = 50
+OPERATIONS = 9.5e13  # what one run on a larger graph may cost: about a quarter of an hour on two cores
+MOST_WEIGHTS = 6e8  # in the entity table
+FEWEST_SEARCH_TRIPLES = 100  # fewer validation triples cannot tell two settings apart
 
 
 def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
+    """`wanted` holds what the user asked for, over the plain defaults."""
     family = BACKBONES[wanted.model].family
     if family == "text":
         return _text(wanted, graph, on_gpu)
-    return {}
+    settings = _bilinear(wanted, graph) if family == "bilinear" else _distance(wanted, graph)
+    settings["dim"] = max(min(settings["dim"], int(MOST_WEIGHTS / (2 * graph.entities)) // 16 * 16), 16)
+    settings |= {"saca.subject_share": 0.25, "raa.weight": 0.02 if family == "bilinear" else 0.05}
+    if _is_small(graph):
+        # A tiny graph still needs a few hundred steps.
+        return settings | {"train.batch": int(np.clip(graph.edges // 16, 8, 512)), "train.validations": 5}
+    return settings | {"saca.every": 4, "saca.warmup": 0.8}
 
 
 def search_space(config: Config, graph: Graph) -> dict[str, list[float]]:
-    return {}
+    """The values to try for each setting, in ascending order. No term that is switched on can get a weight of zero."""
+    family = BACKBONES[config.model].family
+    enough = graph.artifact.manifest.triples["valid"] >= FEWEST_SEARCH_TRIPLES
+    if not (config.search and enough and _is_small(graph)) or family == "text":
+        return {}
+    space: dict[str, list[float]] = {}
+    if not config.dura.weight:
+        space["n3.weight"] = [0, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2] if family == "bilinear" else [0, 0.01, 0.1]
+    space["relation_prediction.weight"] = [0, 1, 4] if family == "bilinear" else [0, 0.5]
+    if config.saca.enabled:
+        space["saca.strength"] = [1 / 64, 1 / 16, 1 / 4, 1, 4, 16, 64]
+    if config.raa.enabled and config.raa.variant in ("IRT", "NRT"):
+        space["raa.weight"] = [0.001, 0.005, 0.02, 0.05, 0.2, 0.5]
+    return space
+
+
+def _is_small(graph: Graph) -> bool:
+    return graph.edges <= SMALL_EDGES and graph.entities <= SMALL_EDGES // 4
+
+
+def _bilinear(wanted: Config, graph: Graph) -> Overrides:
+    degree, parts = graph.edges / graph.entities, 2 if wanted.model == "complex" else 1
+    sparse, dense = degree < SPARSE_DEGREE, degree >= DENSE_DEGREE
+    settings: Overrides = {"dim": 512 // parts, "train.rate": 0.2, "train.group": 8, "train.epochs": 25}
+    settings |= {"loss.kind": "sampled", "loss.negatives": 1024} if sparse else {}
+    if _is_small(graph):
+        settings |= {"n3.weight": 0.1 if sparse else 0.05, "saca.strength": 1 / 4, "loss.negatives": 512}
+        settings |= {"dim": 1024 // parts, "train.group": 1, "n3.weight": 0.01} if dense else {}
+    else:
+        settings |= {"train.batch": 1024, "n3.weight": 0.1} if sparse else {"train.batch": 2048, "dura.weight": 0.05}
+        settings |= {"relation_prediction.weight": float(not sparse), "saca.strength": 1 / 16}
+        # Three products of 2 operations a weight, for each softmax row and candidate.
+        per_candidate = 6 * 512 * int((-(-graph.anchors.lengths // 8)).sum())
+        if sparse or OPERATIONS < 8 * per_candidate * graph.entities:
+            negatives = 1024 if sparse else int(np.clip(OPERATIONS / (15 * per_candidate), 256, 4096))
+            settings |= {"loss.kind": "sampled", "loss.negatives": negatives, "loss.popular": 0.0 if sparse else 0.5}
+        candidates = settings["loss.negatives"] if "loss.kind" in settings else graph.entities
+        settings["train.epochs"] = int(np.clip(OPERATIONS / (per_candidate * candidates), 4, 40))
+    if wanted.n3.weight or wanted.dura.weight:  # the user's penalty replaces ours, and is not added to it
+        settings |= {"n3.weight": 0.0, "dura.weight": 0.0}
+    return settings
+
+
+def _distance(wanted: Config, graph: Graph) -> Overrides:
+    small, sparse = _is_small(graph), graph.edges < SPARSE_DEGREE * graph.entities
+    settings: Overrides = {"train.optimizer": "adam", "train.group": 4, "dim": 128, "loss.kind": "adversarial"}
+    if small:
+        settings |= {"train.epochs": 20, "train.rate": 0.01, "loss.negatives": 128, "loss.margin": 6.0}
+        settings |= {
+            "transe": {"loss.kind": "sampled", "loss.margin": 4.0, "saca.strength": 16},
+            "pairre": {"loss.kind": "sampled", "loss.margin": 4.0, "train.rate": 0.03},
+            "hake": {"train.rate": 0.005},
+        }.get(wanted.model, {})
+        return settings
+    settings |= {
+        "train.batch": 2048,
+        "train.rate": 0.003,
+        "loss.margin": 6.0 if sparse else 9.0,
+        "saca.strength": 1 / 4,
+    }
+    settings |= {"train.epochs": int(np.clip(1.2e7 / graph.edges, 4, 60))}
+    return settings | ({"dim": 256} if wanted.model in ("transe", "pairre") else {})
 
 
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
+    narrow = load_architecture(wanted.text.encoder).hidden_size <= 384
+    triples_seen = 5e6 if on_gpu else 55_000  # on two cores, the latter is about half an hour of MiniLM
     settings: Overrides = {
+        "train.epochs": int(np.clip(triples_seen / graph.edges, 1, 20)),
+        "train.batch": 1024 if graph.edges > 100_000 else int(np.clip(graph.edges // 8, 8, 256)),
         "train.optimizer": "adam",
-        "train.rate": 2e-4,
-        "train.batch": 256,
+        "train.rate": 5e-4 if narrow else 5e-5,
         "train.warmup_steps": 400,
         "train.weight_decay": 1e-4,
         "train.clip": 10.0,
-        "text.rerank_hops": 5,
-        "raa.enabled": wanted.model == "raa-kgc",
-        "distill.enabled": wanted.model == "pmd",
+        "text.rerank_hops": 5 if graph.edges < SPARSE_DEGREE * graph.entities else 2,
         "text.hard_negatives": int(wanted.model == "inskgc"),
+        "raa.enabled": wanted.model == "raa-kgc",
+        "raa.source": "text",
+        "raa.weight": 0.5,
+        "saca.alpha": 0.4,
+        "saca.beta": 0.6,
+        "saca.subject_share": 0.25,
+        "saca.warmup": 0.8,
     }
+    if wanted.model == "pmd":
+        layers, mask_rate = pmd_stages(wanted.text.encoder)[-1]
+        settings |= {"distill.enabled": True, "text.layers": layers, "text.mask_rate": mask_rate}
     return settings

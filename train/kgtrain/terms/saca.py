@@ -61,8 +61,10 @@ class Saca(Term):
             weight = total / config.draws
         return Draw(subject, peers[subject, slot], (weight / (slots * len(subjects))).astype(np.float32))
 
-    def loss(self, backbone: Backbone, step: Step) -> Tensor:
+    def loss(self, backbone: Backbone, step: Step) -> Tensor | float:
         config, batch = self.config, step.batch
+        if batch.index % config.every:
+            return 0.0
         triples = batch.rng.permutation(len(batch.tails))[: max(round(config.subject_share * len(batch.tails)), 2)]
         # With inverses in the graph, the batch's tails are as fair a sample of entities as its heads.
         ids, rows = batch.tails[triples], batch.row[triples]
@@ -81,4 +83,4 @@ class Saca(Term):
         if config.dissimilarity and len(distinct := np.unique(ids, return_index=True)[1]) > 1:
             for _, vectors in tables:
                 total = total + config.dissimilarity * dissimilarity(vectors.index_select(0, backbone.tensor(distinct)))
-        return config.strength * total
+        return config.strength * config.every * total

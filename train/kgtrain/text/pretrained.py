@@ -10,6 +10,8 @@ from torch import nn
 from kgcore.errors import KGError
 
 WEIGHTLESS_MARK = "weights-are-in-the-run"
+MASK_RATES = (0.2, 0.1, 0.05, 0.0)
+SMALLEST_STUDENT = 3
 
 
 @contextmanager
@@ -64,6 +66,13 @@ def load_network(name: str, layers: int | None) -> nn.Module:
         for index in sorted(set(range(depth)) - kept, reverse=True):
             del stack[index]
     return network
+
+
+def pmd_stages(encoder: str) -> list[tuple[int, float]]:
+    """The layers and mask rate of each PMD student: 12, 9, 6 and 3 layers from bert-base."""
+    depth = load_architecture(encoder).num_hidden_layers
+    last = min(SMALLEST_STUDENT, max(depth // 2, 1))
+    return [(round(depth - (depth - last) * stage / 3), rate) for stage, rate in enumerate(MASK_RATES)]
 
 
 def save_without_weights(name: str, folder: Path) -> None:

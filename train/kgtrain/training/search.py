@@ -14,6 +14,8 @@ from kgtrain.training.phases import train
 
 log = logging.getLogger("kgcomplete")
 
+TRIAL_DIM = 128
+
 
 def search(config: Config, graph: Graph, space: Mapping[str, Sequence[float]], device: torch.device) -> Overrides:
     """For each key in turn, walk along its ordered values from the present one for as long as the MRR rises."""
@@ -22,7 +24,8 @@ def search(config: Config, graph: Graph, space: Mapping[str, Sequence[float]], d
 
     def mrr(key: str, value: float) -> float:
         # The backbone is tuned bare, so a term never changes what lies under it. One order stands for both.
-        trial = {"saca.order": "high" if config.saca.order == "high" else "first", "train.validations": 4}
+        trial = {"saca.order": "high" if config.saca.order == "high" else "first", "train.validations": 2}
+        trial["dim"] = min(config.dim, TRIAL_DIM)
         settings = chosen | {key: value}
         for term in ("saca", "raa"):
             if getattr(config, term).enabled and not key.startswith(term):

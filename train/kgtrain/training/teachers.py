@@ -6,17 +6,7 @@ from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import apply
 from kgtrain.terms.distillation import Distillation
 from kgtrain.text.hard_negatives import hard_negative_sampler
-from kgtrain.text.pretrained import load_architecture
-
-MASK_RATES = (0.2, 0.1, 0.05, 0.0)
-SMALLEST_STUDENT = 3
-
-
-def pmd_stages(encoder: str) -> list[tuple[int, float]]:
-    """The layers and mask rate of each student: 12, 9, 6 and 3 layers from bert-base."""
-    depth = load_architecture(encoder).num_hidden_layers
-    last = min(SMALLEST_STUDENT, max(depth // 2, 1))
-    return [(round(depth - (depth - last) * stage / 3), rate) for stage, rate in enumerate(MASK_RATES)]
+from kgtrain.text.pretrained import pmd_stages
 
 
 def needs_teacher(config: Config) -> bool:
