@@ -31,3 +31,9 @@ def header(*names):
 
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def waiter(device):
+    import torch
+
+    return torch.cuda.synchronize if device == "cuda" else lambda: None

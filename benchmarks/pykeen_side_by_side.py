@@ -8,12 +8,13 @@ import argparse
 import logging
 import time
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import torch
-from measure import header, in_own_process, row, seconds
 
 from kgcore.artifact import Artifact
+from measure import header, in_own_process, row, seconds, waiter
 
 REALS, BATCH, NEGATIVES, MARGIN = 200, 512, 128, 9.0
 WARM_STEPS, TIMED_STEPS, VALID_TRIPLES = 3, 25, 5000
@@ -29,10 +30,6 @@ def describe(case):
 def valid_sample(artifact):
     valid = artifact.triples("valid")
     return valid.take(np.random.default_rng(0).permutation(valid.size)[:VALID_TRIPLES])
-
-
-def waiter(device):
-    return torch.cuda.synchronize if device == "cuda" else lambda: None
 
 
 def theirs(path, case, epochs, device):
@@ -75,10 +72,8 @@ def theirs(path, case, epochs, device):
             if not epochs and len(stamps) > WARM_STEPS + TIMED_STEPS:
                 raise StopIteration
 
-    try:
+    with suppress(StopIteration):
         loop.train(factory, num_epochs=epochs or 1, batch_size=BATCH, callbacks=Stopwatch(), use_tqdm=False)
-    except StopIteration:
-        pass
     pace = BATCH * (len(stamps) - 1 - WARM_STEPS) / (stamps[-1] - stamps[WARM_STEPS])
 
     known, valid, results = (
@@ -125,9 +120,11 @@ def ours(path, case, epochs, device, saca=False):
     train(first, range(WARM_STEPS))
     if epochs:
         steps = epochs * per_epoch - WARM_STEPS
-        work = lambda: [
-            train(Epoch(graph, BATCH, 1, 0, n), range(0 if n else WARM_STEPS, per_epoch)) for n in range(epochs)
-        ]  # noqa: E731
+
+        def work():
+            for number in range(epochs):
+                train(Epoch(graph, BATCH, 1, 0, number), range(0 if number else WARM_STEPS, per_epoch))
+
         pace = BATCH * steps / seconds(work, wait=waiter(device))
     else:
         steps = 10 if full else 100

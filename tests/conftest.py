@@ -84,3 +84,12 @@ def cli(capsys):
         return err if fails else out
 
     return call
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `device` runs on the CPU, and on CUDA where there is one."""
+    if "device" in metafunc.fixturenames:
+        import torch
+
+        needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+        metafunc.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])

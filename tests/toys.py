@@ -82,3 +82,17 @@ def save_tiny_bert(folder, layers=4, dropout=0.1):
         folder
     )
     return str(folder)
+
+
+def workbook(sheets):
+    """The bytes of an xlsx file, from sheet name -> rows."""
+    import io
+
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, cells in enumerate(rows):
+                sheet.write_row(number, 0, cells)
+    return buffer.getvalue()

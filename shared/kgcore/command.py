@@ -68,6 +68,8 @@ def dispatch(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
         if error.name not in TRAIN_EXTRA:
             raise
         message = f'this command needs {error.name}. In the kgcomplete checkout, run: pip install ".[train]"'
+    except MemoryError:
+        message = "out of memory. Use a smaller input, or a machine with more."
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except KGError as error:

@@ -19,6 +19,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     entity_peers: Annotated[int, Meta(ge=1, le=1000)] = 50
     pair_peers: Annotated[int, Meta(ge=1, le=1000)] = 10
     seed: Annotated[int, Meta(ge=0)] = 0
+    inductive: bool = False  # valid and test hold only new entities, and each is ranked among its own
 
 
 class Part(Struct, frozen=True):

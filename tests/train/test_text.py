@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
-from toys import answers, save_tiny_bert
 
 from kgtrain.batches import Epoch
 from kgtrain.scorer import Scorer
@@ -15,6 +14,7 @@ from kgtrain.text import encoder as encoder_module
 from kgtrain.text.hard_negatives import mine, two_hops_away
 from kgtrain.text.tokens import entity_text
 from kgtrain.training.teachers import attach
+from toys import answers, save_tiny_bert
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from numba import njit
 
 from kgcore.artifact import Artifact, Triples, concatenate, pair_key
 from kgcore.ragged import Array, Ragged, offsets_of, spans
-from kgcore.schema import SPLITS
+from kgcore.schema import SPLITS, Split
 
 
 class Graph:
@@ -43,6 +43,11 @@ class Graph:
         """[pairs, candidates]: whether the candidate is a training answer of the pair."""
         order = np.argsort(candidates, kind="stable")
         return _answer_mask(self.anchors, pairs, candidates[order].astype(np.int32), order)
+
+    def candidates(self, split: Split) -> Array | None:
+        """The entities that a split is ranked among, ascending. None means all."""
+        held = self.artifact.triples(split)
+        return np.union1d(held.head, held.tail) if self.artifact.manifest.settings.inductive else None
 
     @cached_property
     def known(self) -> "Answers":

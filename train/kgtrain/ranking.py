@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kgcore.artifact import Triples, pair_key
-from kgcore.ragged import Array, Ragged
+from kgcore.ragged import Array, Ragged, find_sorted, group
 from kgtrain.hardware import to_device
 from kgtrain.scorer import Scorer, chunks, mixed
 
@@ -29,13 +29,17 @@ def rank(scorer: Scorer, queries: Triples, mixes: Sequence[Sequence[float]]) -> 
     keys = pair_key(queries.head, queries.relation)
     order = np.argsort(keys, kind="stable")  # equal queries side by side share one row of scores
     found = []
-    for rows in chunks(queries.size, scorer.graph.entities):
+    for rows in chunks(queries.size, len(scorer.entities)):
         part = queries.take(order[rows])
         _, first, shared = np.unique(keys[order[rows]], return_index=True, return_inverse=True)
         signals = scorer.signals(part.head[first], part.relation[first])
         known, at = scorer.graph.known.of(part.head, part.relation), scorer.backbone.tensor(shared)
+        gold = part.tail
+        if scorer.only is not None:
+            gold, columns = np.searchsorted(scorer.only, gold), find_sorted(scorer.only, known.values)
+            known = group(known.owners()[columns >= 0], columns[columns >= 0], part.size)
         found.append(
-            torch.stack([filtered_ranks(mixed(signals, mix).index_select(0, at), part.tail, known) for mix in mixes])
+            torch.stack([filtered_ranks(mixed(signals, mix).index_select(0, at), gold, known) for mix in mixes])
         )
     ranks = np.empty((len(mixes), queries.size))
     ranks[:, order] = torch.cat(found, 1).cpu().numpy()

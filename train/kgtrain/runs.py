@@ -80,19 +80,24 @@ class Run:
         self.artifact = self.trained_on if artifact is None else Artifact(artifact)
         self.artifact.check_digests()
 
+    @property
+    def on_own_graph(self) -> bool:
+        return self.artifact.manifest.fingerprint == self.record.artifact
+
     @cached_property
-    def scorer(self) -> Scorer:
+    def model(self) -> Model:
         config, text = self.record.config, BACKBONES[self.record.config.model].family == "text"
         model = Model(
             apply(config, {"text.encoder": str(self.path / "encoder")}) if text else config, Graph(self.artifact)
         )
-        weights, own_graph = self._weights(), self.artifact.manifest.fingerprint == self.record.artifact
-        if not (own_graph or text):
-            weights = self._matched_by_id(model, weights)
-        model.load_state_dict(weights)
-        cached = text and own_graph and self.record.finished
-        vectors = load_tensors(self.path / VECTORS)[0]["entities"].to(self.device) if cached else None
-        return Scorer(model.to(self.device), vectors)
+        weights = self._weights()
+        model.load_state_dict(weights if self.on_own_graph or text else self._matched_by_id(model, weights))
+        return model.to(self.device).eval()
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        cached = self.on_own_graph and (self.path / VECTORS).exists()
+        return Scorer(self.model, load_tensors(self.path / VECTORS)[0]["entities"].to(self.device) if cached else None)
 
     def _weights(self) -> Weights:
         if self.record.finished:

@@ -33,10 +33,14 @@ def mixed(signals: Sequence[Tensor], mix: Sequence[float]) -> Tensor:
 class Scorer:
     """A model in evaluation mode, with its entity vectors worked out once."""
 
-    def __init__(self, model: Model, entities: Tensor | None = None) -> None:
+    def __init__(self, model: Model, entities: Tensor | None = None, only: Array | None = None) -> None:
+        """With `only`, there is a column for each of those entities, none of which may be in training."""
         self.model, self.backbone, self.graph = model.eval(), model.backbone, model.graph
+        self.only = only
         with torch.no_grad():
-            self.entities = (self.backbone.all_entities() if entities is None else entities).detach()
+            if entities is None:
+                entities = self.backbone.all_entities() if only is None else self.backbone.entities(only)
+        self.entities = entities.detach()
 
     @torch.no_grad()
     def signals(self, heads: Array, relations: Array) -> list[Tensor]:

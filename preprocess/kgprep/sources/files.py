@@ -9,7 +9,7 @@ import polars as pl
 from kgcore.errors import KGError, unknown
 from kgcore.manifest import digest_of
 from kgcore.reading.grid import ReadOptions
-from kgcore.reading.roles import ENTITIES, RELATIONS, TRIPLES
+from kgcore.reading.roles import ENTITIES, GRAPH, RELATIONS, TRIPLES
 from kgcore.reading.table import Rows, Source, read_table
 from kgcore.schema import Split
 from kgprep.sources.raw import RawGraph
@@ -25,7 +25,7 @@ def read_files(
     raw = RawGraph({}, report_unused_text=entities is not None)
     texts = []
     for split, source in splits.items():
-        rows = read_table(source, TRIPLES, options)
+        rows = read_table(source, GRAPH if split == "train" else TRIPLES, options)
         raw.splits[split] = pl.DataFrame(rows.table)
         raw.notes += rows.notes
         if rows.texts is not None:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice, zip_longest
 
 import pyarrow as pa
@@ -104,15 +105,15 @@ def _unquote(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _choose_separator(source: str, text: bytes, layout: Layout) -> str:
     """The one that shows a header, or else that gives the first rows enough fields, and the same number."""
-    fits: dict[str, int] = {}
+    first_rows = {}
     for separator in SEPARATORS:
-        try:
+        with suppress(KGError):  # a separator that is not the file's can break a limit
             records = islice(_records(source, text, separator, strict=False), HEADER_SEARCH_ROWS)
-            rows = [fields for _, fields in records if any(map(str.strip, fields))]
-        except KGError:  # a separator that is not the file's can break a limit
-            continue
-        if separator != " " and any(layout.is_header(fields) and len(fields) > 1 for fields in rows):
-            return separator
+            first_rows[separator] = rows = [fields for _, fields in records if any(map(str.strip, fields))]
+            if separator != " " and any(len(fields) > 1 and layout.is_header(fields) for fields in rows):
+                return separator
+    fits: dict[str, int] = {}
+    for separator, rows in first_rows.items():
         widths = Counter(len(fields) for fields in rows if len(fields) >= layout.fewest_fields)
         if separator == "\t" and 2 * widths.total() >= len(rows):
             return separator

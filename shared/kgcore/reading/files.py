@@ -44,7 +44,9 @@ def to_utf8(path: Path, data: bytes, encoding: str | None) -> tuple[bytes, str]:
     from charset_normalizer import from_bytes
 
     if encoding is None:
-        match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+        matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+        # Its own ranking can prefer garbled Windows-1252 to valid UTF-8.
+        match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
         if match is None or "\0" in str(match):
             raise KGError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Name its encoding with --encoding.")
         return str(match).removeprefix("\ufeff").encode(), match.encoding

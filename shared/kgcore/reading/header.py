@@ -38,7 +38,18 @@ def find_header(grid: Grid, layout: Layout, stated: bool | None) -> Header:
         raise grid.error(row, "this looks like a header, but full rows stand above it. Give --header or --no-header.")
     titles = sum(above < row for above in top)
     notes = [f"{titles} title rows above the header skipped"] if titles else []
-    return Header(row + 1, _columns(grid, layout, top[row], f"{grid.source}, {grid.place(row)}"), top[row], notes)
+    names = top[row]
+    if _has_row_numbers(grid, row):
+        names = ["", *names[:-1]]
+    return Header(row + 1, _columns(grid, layout, names, f"{grid.source}, {grid.place(row)}"), names, notes)
+
+
+def _has_row_numbers(grid: Grid, header: int) -> bool:
+    """R writes a number before each row, and no name for that column."""
+    first, last = grid.columns[0].slice(header + 1), grid.columns[-1].slice(header + 1)
+    if grid.columns[-1][header].is_valid or not pc.min(pc.binary_length(last), skip_nulls=False).as_py():
+        return False
+    return pc.all(pc.utf8_is_decimal(first)).as_py() and pc.count_distinct(first).as_py() == len(first)
 
 
 def _recurs(grid: Grid, row: int, width: int) -> bool:
@@ -56,7 +67,7 @@ def _names_a_role(grid: Grid, layout: Layout, row: int) -> bool:
 
 
 def _judge_first_row(grid: Grid, layout: Layout, row: int) -> list[str]:
-    if len(layout.required) < 3 or _recurs(grid, row, len(grid.columns) if layout.chosen else 3):
+    if not layout.doubts_first_row or _recurs(grid, row, len(grid.columns) if layout.chosen else 3):
         return []
     shown = ", ".join(map(repr, grid.row(row)[:3]))
     if grid.size >= ROWS_TO_JUDGE_A_HEADER:

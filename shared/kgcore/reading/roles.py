@@ -19,6 +19,7 @@ class Layout:
     names: dict[str, Sequence[str]]  # role -> header names, the most telling first; roles are in positional order
     required: tuple[str, ...]
     fewest_fields: int
+    doubts_first_row: bool = False  # ask whether a first row of values that never recur is a header
     chosen: dict[str, str] = field(default_factory=dict)  # role -> the user's column name or position
 
     def choosing(self, columns: dict[str, str]) -> "Layout":
@@ -62,6 +63,7 @@ _RELATION = [
 _ID = [":id", "id", "identifier", "entityid", "nodeid", "iri", "uri", "entity", "node", "key"]
 
 TRIPLES = Layout("triples", {"head": _HEAD, "relation": _RELATION, "tail": _TAIL}, ("head", "relation", "tail"), 3)
+GRAPH = replace(TRIPLES, doubts_first_row=True)  # in a short held-out file, such a row is ordinary
 QUERIES = Layout("queries", TRIPLES.names, ("relation",), 2)
 ENTITIES = Layout(
     "entities",

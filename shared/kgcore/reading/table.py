@@ -131,7 +131,8 @@ def _check_fields(grid: Grid, layout: Layout, header: Header, lengths: list[Arra
         stated = (
             sum(column[start - 1].is_valid for column in grid.columns) if start else np.bincount(counts[keep]).argmax()
         )
-        width = max(int(stated), layout.fewest_fields, 0 if start else len(layout.names))
+        named = max((at + 1 for at, name in enumerate(header.names or layout.names) if name), default=0)
+        width = max(int(stated), named)
         if (bad := reduce(np.logical_or, lengths[width:], np.zeros(len(keep), bool))).any():
             row = int(bad.argmax())
             faults.append((row, f"found {counts[row]} fields, not {width}. Quote any value that holds the separator."))

@@ -82,7 +82,7 @@ def calibrate(run: Run, negatives: Triples | None = None) -> Plausibility:
     if negatives is None and run in _fitted:
         return _fitted[run]
     # Nothing is fitted on another graph: its validation triples are held out too.
-    home = run.scorer if run.artifact is run.trained_on else Run(run.path, device=str(run.device)).scorer
+    home = run.scorer if run.on_own_graph else Run(run.path, device=str(run.device)).scorer
     scorer, rng, valid = run.scorer, np.random.default_rng(0), run.trained_on.triples("valid")
     valid = valid.take(rng.permutation(valid.size)[:MOST_TRIPLES])
     false = negatives if negatives is not None else corrupt(home.graph, valid, rng)

@@ -7,6 +7,7 @@ from kgcore.errors import KGError, unknown
 from kgcore.schema import Split
 from kgtrain.ranking import metrics, rank
 from kgtrain.runs import Run, open_run
+from kgtrain.scorer import Scorer
 
 
 def evaluate(
@@ -21,13 +22,16 @@ def evaluate(
         raise KGError(
             f"{opened.artifact.path} has no {split} triples. Build it with a {split} split, or change --split."
         )
-    if opened.artifact is not opened.trained_on:
+    if not opened.on_own_graph:
         _refuse_trained_triples(opened, split)
-    (ranks,) = rank(opened.scorer, queries, [opened.scorer.model.mix.tolist()])
+    only = opened.model.graph.candidates(split)
+    scorer = opened.scorer if only is None else Scorer(opened.model, only=only)
+    (ranks,) = rank(scorer, queries, [opened.model.mix.tolist()])
     anchored = opened.artifact.find_pairs(queries.head, queries.relation) >= 0
     groups = {"with_anchors": ranks[anchored], "without_anchors": ranks[~anchored]}
     by_anchors = {name: {"queries": len(part), **metrics(part)} for name, part in groups.items() if len(part)}
-    return {"split": split, "queries": queries.size, **metrics(ranks), "model": metrics(ranks), **by_anchors}
+    counts = {"split": split, "queries": queries.size, "candidates": len(scorer.entities)}
+    return {**counts, **metrics(ranks), "model": metrics(ranks), **by_anchors}
 
 
 def _refuse_trained_triples(run: Run, split: Split) -> None:

@@ -64,7 +64,7 @@ def _bilinear(wanted: Config, graph: Graph) -> Overrides:
         settings |= {"relation_prediction.weight": float(not sparse), "saca.strength": 1 / 16}
         # Three products of 2 operations a weight, for each softmax row and candidate.
         per_candidate = 6 * 512 * int((-(-graph.anchors.lengths // 8)).sum())
-        if sparse or OPERATIONS < 8 * per_candidate * graph.entities:
+        if sparse or 8 * per_candidate * graph.entities > OPERATIONS:
             negatives = 1024 if sparse else int(np.clip(OPERATIONS / (15 * per_candidate), 256, 4096))
             settings |= {"loss.kind": "sampled", "loss.negatives": negatives, "loss.popular": 0.0 if sparse else 0.5}
         candidates = settings["loss.negatives"] if "loss.kind" in settings else graph.entities
@@ -97,7 +97,7 @@ def _distance(wanted: Config, graph: Graph) -> Overrides:
 
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
     narrow = load_architecture(wanted.text.encoder).hidden_size <= 384
-    triples_seen = 5e6 if on_gpu else 55_000  # on two cores, the latter is about half an hour of MiniLM
+    triples_seen = 5e6 if on_gpu else 35_000  # on two cores, the latter is about twenty minutes of MiniLM
     settings: Overrides = {
         "train.epochs": int(np.clip(triples_seen / graph.edges, 1, 20)),
         "train.batch": 1024 if graph.edges > 100_000 else int(np.clip(graph.edges // 8, 8, 256)),

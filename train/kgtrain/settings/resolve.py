@@ -19,6 +19,10 @@ def resolve(asked: Mapping[str, Any], graph: Graph, on_gpu: bool) -> Config:
         raise unknown("model", wanted.model, BACKBONES)
     config = apply(Config(), defaults_for(wanted, graph, on_gpu) | dict(asked))
     _refuse_meaningless(config)
+    if graph.artifact.manifest.settings.inductive and BACKBONES[config.model].family != "text":
+        raise KGError(
+            f"{config.model} cannot score entities that it never trained on. Use a text model such as raa-kgc."
+        )
     return config
 
 

@@ -24,6 +24,8 @@ class Nearby(Term):
         return config.text.rerank_hops > 0
 
     def signal(self, backbone: Backbone, heads: Array, relations: Array, queries: Tensor, entities: Tensor) -> Tensor:
+        if len(entities) < backbone.graph.entities:  # an inductive split, whose entities have no training neighbours
+            return entities.new_zeros(len(heads), len(entities))
         within = within_hops(backbone.graph.neighbors, heads.astype(np.int64), backbone.config.text.rerank_hops)
         return backbone.tensor(within[:, :-1]).float()
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from kgcore.ragged import Array
@@ -15,6 +16,8 @@ from kgtrain.text.tokens import Inputs
 
 # A CPU is fastest while a chunk's activations fit its cache; a GPU needs large chunks to hide its launches.
 CHUNK_TOKENS = {"cpu": 2048, "cuda": 32_768}
+# Not cuDNN's, which builds a plan for each new shape: every chunk here has its own.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Allowance:
@@ -69,7 +72,8 @@ class Encoder(nn.Module):
         options = {"attention_mask": present} if padded else {}
         if self.has_segments:
             options["token_type_ids"] = (torch.arange(tokens.shape[1], device=tokens.device) >= second[:, None]).long()
-        states = self.network(input_ids=tokens.where(present, self.pad), **options).last_hidden_state.float()
+        with sdpa_kernel(ATTENTION_KERNELS):
+            states = self.network(input_ids=tokens.where(present, self.pad), **options).last_hidden_state.float()
         pools = [present] if self.mask is None else [present, tokens == self.mask]
         return torch.cat([F.normalize((states * pool[..., None]).sum(1), dim=-1) for pool in pools], -1)
 

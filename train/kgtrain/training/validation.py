@@ -15,6 +15,7 @@ def validate(model: Model) -> float | None:
         return None
     sample = np.random.default_rng(0).permutation(queries.size)[: model.config.train.validation_queries]
     mixes = model.mix_choices()
-    mrrs = [metrics(ranks)["mrr"] for ranks in rank(Scorer(model), queries.take(sample), mixes)]
+    scorer = Scorer(model, only=model.graph.candidates("valid"))
+    mrrs = [metrics(ranks)["mrr"] for ranks in rank(scorer, queries.take(sample), mixes)]
     model.mix.copy_(torch.tensor(mixes[int(np.argmax(mrrs))]))
     return max(mrrs)

@@ -1,0 +1,130 @@
+"""A training step of the text models beside a plain Transformers loop, at equal model, batch, loss and precision.
+
+The plain loop tokenises each batch, pads to the longest text, and makes separate passes for the query, the tail,
+the head and each anchor slot. Where its activations would not fit in memory, it uses gradient checkpointing.
+"""
+
+import argparse
+from copy import deepcopy
+
+import torch
+from torch.nn import functional as F
+
+from kgcore.artifact import Artifact
+from kgtrain.anchors import draw_anchors
+from kgtrain.batches import Epoch
+from kgtrain.graph import Graph
+from kgtrain.hardware import mixed_precision, total_memory
+from kgtrain.losses import info_nce
+from kgtrain.model import Model
+from kgtrain.settings.resolve import resolve
+from kgtrain.text.pretrained import load_network, load_tokenizer
+from kgtrain.text.tokens import entity_text
+from kgtrain.training.loop import train_step
+from kgtrain.training.optimizer import Optimizer
+from measure import header, in_own_process, row, seconds, waiter
+
+MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
+
+
+def our_step(config, graph, device):
+    model = Model(config, graph).to(device).train()
+    optimizer = Optimizer(model, config.train)
+    return lambda batch: train_step(model, optimizer, batch, config.train.rate)
+
+
+def plain_step(config, graph, device):
+    text, entities = config.text, graph.artifact.entities
+    tokenizer, query_encoder = load_tokenizer(text.encoder), load_network(text.encoder, None).to(device).train()
+    shape = query_encoder.config
+    tokens = (3 + config.raa.anchors * config.raa.enabled) * config.train.batch * (text.max_tokens + 10)
+    if tokens * shape.num_hidden_layers * shape.hidden_size * (
+        50 if device.type == "cuda" else 100
+    ) > 0.75 * total_memory(device):
+        query_encoder.gradient_checkpointing_enable()
+    entity_encoder, log_scale = deepcopy(query_encoder), torch.tensor(3.0, device=device, requires_grad=True)
+    parameters = [*query_encoder.parameters(), *entity_encoder.parameters(), log_scale]
+    optimizer = torch.optim.AdamW(parameters, config.train.rate, weight_decay=config.train.weight_decay)
+    descriptions, phrases = (
+        entities.table["description"].to_pylist(),
+        graph.artifact.relations.table["phrase"].to_pylist(),
+    )
+    neighbors = [sorted(set(graph.neighbors.row(entity).tolist()))[:10] for entity in range(graph.entities)]
+
+    def describe(entity, hide):
+        padding = neighbors[entity] if len((descriptions[entity] or "").split()) < 20 else []
+        return " ".join(
+            [
+                entity_text(entities.names[entity], descriptions[entity]),
+                *(entities.names[n] for n in padding if n != hide),
+            ]
+        )
+
+    def encode(encoder, first, second=None, length=text.max_tokens):
+        inputs = tokenizer(first, second, padding=True, truncation=True, max_length=length, return_tensors="pt").to(
+            device
+        )
+        return F.normalize(
+            (encoder(**inputs).last_hidden_state * inputs["attention_mask"][..., None]).sum(1).float(), dim=-1
+        )
+
+    def step(batch):
+        heads, tails = [*map(describe, batch.heads, batch.tails)], [*map(describe, batch.tails, batch.heads)]
+        relations = ["inverse " * (relation % 2) + phrases[relation // 2] for relation in batch.relations.tolist()]
+        false = torch.from_numpy(graph.answer_mask(batch.pairs, batch.tails)).to(device)
+        own_head = torch.from_numpy(graph.answer_mask(batch.pairs, batch.heads).diagonal()[:, None].copy()).to(device)
+        margin = text.margin * torch.eye(len(heads), device=device)
+        with mixed_precision(device, config.train.precision):
+            query, tail, head = (
+                encode(query_encoder, heads, relations),
+                encode(entity_encoder, tails),
+                encode(entity_encoder, heads),
+            )
+            logits = torch.cat([query @ tail.T - margin, (query * head).sum(1, keepdim=True)], 1)
+            loss = info_nce(logits * log_scale.exp(), torch.cat([false, own_head], 1))
+            if config.raa.enabled:
+                total = torch.zeros_like(query)
+                for slot in draw_anchors(graph, batch.heads, batch.relations, config.raa.anchors, 0, batch.tails).T:
+                    second = [
+                        r if a < 0 else f"{r} [SEP] {describe(a, t)}" for r, a, t in zip(relations, slot, batch.tails)
+                    ]
+                    vectors = encode(query_encoder, heads, second, text.max_tokens + text.anchor_tokens + 1)
+                    total = total + vectors * torch.from_numpy(slot >= 0).to(device)[:, None]
+                anchored = F.normalize(torch.where(total.any(1, keepdim=True), total, query), dim=-1)
+                loss = loss + config.raa.weight * info_nce((anchored @ tail.T - margin) * log_scale.exp(), false)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(parameters, config.train.clip)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def step_seconds(make_step, artifact, model, encoder, batch, steps, device):
+    graph, device = Graph(Artifact(artifact)), torch.device(device)
+    config = resolve({"model": model, "text.encoder": encoder, "train.batch": batch}, graph, device.type == "cuda")
+    step, epoch = make_step(config, graph, device), Epoch(graph, batch, 1, 0, 0)
+    batches = [epoch.batch(index % (len(epoch.cuts) - 1)) for index in range(steps)]
+    # On a CPU a step takes long enough that a small one warms everything up.
+    for warm in batches[:3] if device.type == "cuda" else [Epoch(graph, 4, 1, 0, 0).batch(0)]:
+        step(warm)
+    return seconds(lambda: [step(each) for each in batches], wait=waiter(device.type)) / steps
+
+
+def compare(artifact, cases, device, call=in_own_process):
+    """Each case is a label, an encoder, a batch size and the number of steps to time."""
+    header("Encoder", "Batch", "Model", "kgtrain, s a step", "Plain loop", "Ratio")
+    for label, encoder, batch, steps in cases:
+        for model in ("simkgc", "raa-kgc"):
+            ours, plain = (
+                call(step_seconds, side, artifact, model, encoder, batch, steps, device)
+                for side in (our_step, plain_step)
+            )
+            row(label, batch, model, f"{ours:.3g}", f"{plain:.3g}", f"{plain / ours:.1f}x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("artifact")
+    cases = [("MiniLM", MINILM, 1024, 1), ("MiniLM", MINILM, 128, 1), ("bert-base", BERT, 32, 1)]
+    compare(parser.parse_args().artifact, cases, "cpu")

@@ -1,0 +1,62 @@
+"""The import rules, and the commands as separate programs."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+FORBIDDEN = {
+    "shared/kgcore": {"kgprep", "kgtrain", "torch", "transformers", "polars", "numba", "scipy"},
+    "preprocess/kgprep": {"kgtrain", "torch", "transformers"},
+    "train/kgtrain": {"kgprep", "polars"},
+}
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_import_rules(package):
+    imported = set()
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+                imported |= {name.split(".")[0] for name in names}
+    assert "kgcore" in imported
+    assert not imported & (FORBIDDEN[package] | {"pickle"})
+
+
+def run_without(modules, program, *arguments):
+    code = f"""
+import sys
+class Absent:
+    def find_spec(self, name, *_):
+        if name in {modules!r}:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent())
+from {program}.cli import main
+sys.exit(main())
+"""
+    return subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("program", ["kgprep", "kgtrain"])
+def test_help_needs_no_heavy_import(program):
+    result = run_without(["numpy", "pyarrow", "polars", "numba", "torch"], program, "--help")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "COMMAND" in result.stdout
+
+
+def test_a_missing_extra_prints_the_install_line(toy):
+    result = run_without(["torch"], "kgtrain", "run", toy.path)
+    assert result.returncode == 1
+    assert 'pip install ".[train]"' in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_training_needs_neither_kgprep_nor_polars(toy):
+    result = run_without(["kgprep", "polars"], "kgtrain", "run", toy.path, "--epochs", 1, "--dim", 4)
+    assert result.returncode == 0, result.stderr
+    assert "mrr" in result.stdout
+    assert "triples/s" in result.stderr
