@@ -97,7 +97,7 @@ def _distance(wanted: Config, graph: Graph) -> Overrides:
 
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
     narrow = load_architecture(wanted.text.encoder).hidden_size <= 384
-    triples_seen = 5e6 if on_gpu else 35_000  # on two cores, the latter is about twenty minutes of MiniLM
+    triples_seen = 5e6 if on_gpu else 25_000  # on two cores, the latter is about half an hour of MiniLM
     settings: Overrides = {
         "train.epochs": int(np.clip(triples_seen / graph.edges, 1, 20)),
         "train.batch": 1024 if graph.edges > 100_000 else int(np.clip(graph.edges // 8, 8, 256)),
