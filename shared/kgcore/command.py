@@ -1,7 +1,9 @@
 """What the two command lines share: dispatch, errors without tracebacks, and output."""
 
+import io
 import logging
 import os
+import re
 import sys
 from argparse import SUPPRESS, Action, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterable, Sequence
@@ -50,6 +52,8 @@ def dispatch(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
     """Call the chosen subcommand's `handler` with the options that were given, and return the exit status."""
     options = vars(parser.parse_args(argv))
     handler = options.pop("handler")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a narrow locale must not lose a name
     logger = logging.getLogger("kgcomplete")
     to_stderr = logging.StreamHandler()
     logger.addHandler(to_stderr)
@@ -99,7 +103,7 @@ def print_json(value: object) -> None:
 
 def printable(text: str) -> str:
     """Users' text with line breaks and terminal control characters written as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

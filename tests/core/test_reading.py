@@ -95,6 +95,10 @@ def test_numbers_become_ids_without_loss():
 def test_quotes():
     assert read(write("a.csv", '"a, b",r,"say ""hi""\nagain"\n')) == [("a, b", "r", 'say "hi"\nagain')]
     assert read(write("a.tsv", '"open\tr\t7"\n"a" b\tr\t"c"\n')) == [('"open', "r", '7"'), ('"a" b', "r", "c")]
+    assert read(write("b.tsv", 'a\tr\t"two\r\nlines"\r\nb\tr\t"a\ttab"\r\n')) == [
+        ("a", "r", "two\nlines"),
+        ("b", "r", "a\ttab"),
+    ]
 
 
 def test_data_that_looks_like_a_header_stays_data():
@@ -190,7 +194,7 @@ def test_the_fast_parser_agrees_with_the_slow_one(rows, separator):
     csv.writer(buffer := io.StringIO(), delimiter=separator).writerows(rows)
     expected = [[cell.strip() for cell in column] for column in zip(*rows)]
     for parse in (parse_regular, parse_any):
-        columns = parse("x", buffer.getvalue().encode(), separator)
+        columns = parse("x", buffer.getvalue().encode(), separator, True)
         assert [[cell.strip() for cell in column.to_pylist()] for column in columns] == expected
 
 

@@ -6,6 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from toys import frame
+
+import kgprep
 
 ROOT = Path(__file__).parents[2]
 FORBIDDEN = {
@@ -46,6 +49,12 @@ def test_help_needs_no_heavy_import(program):
     result = run_without(["numpy", "pyarrow", "polars", "numba", "torch"], program, "--help")
     assert (result.returncode, result.stderr) == (0, "")
     assert "COMMAND" in result.stdout
+
+
+def test_names_print_in_any_locale_and_control_characters_do_not(monkeypatch):
+    kgprep.build(frame([("a", "r", "x"), ("Zoë\x1b[2J", "r", "x")]), out="g")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Zoë\\x1b[2J" in run_without([], "kgprep", "neighbors", "g", "a").stdout
 
 
 def test_a_missing_extra_prints_the_install_line(toy):

@@ -72,7 +72,7 @@ def by_hand(graph, batch, query, tail, scale, extra=lambda row: []):
 
 
 def gradients(model, loss):
-    return torch.autograd.grad(loss, list(model.parameters()), allow_unused=True, materialize_grads=True)
+    return [grad.to_dense() for grad in torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)]
 
 
 @pytest.mark.parametrize("memory", [None, 0, 1e-3])

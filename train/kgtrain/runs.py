@@ -13,7 +13,7 @@ from kgcore.atomic import publish
 from kgcore.errors import KGError
 from kgcore.manifest import MANIFEST, encode_record, read_record
 from kgtrain.backbones import BACKBONES
-from kgtrain.backbones.structural import Table
+from kgtrain.backbones.structural import tables_of
 from kgtrain.graph import Graph
 from kgtrain.hardware import choose_device
 from kgtrain.model import Model
@@ -119,8 +119,8 @@ class Run:
                     f"such as {ids[new.argmax()]!r}. Train on that artifact, or use a text model such as raa-kgc."
                 )
             rows[kind] = torch.from_numpy(found if kind == "entities" else (2 * found[:, None] + [0, 1]).ravel())
-        tables = {f"{name}.weight": table.kind for name, table in model.named_modules() if isinstance(table, Table)}
-        return {name: weight[rows[tables[name]]] if name in tables else weight for name, weight in weights.items()}
+        tables = tables_of(model)
+        return {name: weight[rows[tables[name].kind]] if name in tables else weight for name, weight in weights.items()}
 
 
 def open_run(run: "str | Path | Run", artifact: str | Path | None, device: str | None) -> Run:

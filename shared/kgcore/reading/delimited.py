@@ -34,22 +34,29 @@ def read_delimited(source: str, text: bytes, layout: Layout, separator: str | No
     if len(separator.encode()) != 1 or separator in '"\r\n':
         raise KGError(f"--separator {separator!r} must be one character, or one of {', '.join(SEPARATORS.values())}.")
 
-    columns = parse_regular(source, text, separator) or parse_any(source, text, separator)
-    if separator == "\t" and b'"' in text:
+    quoting = separator != "\t"
+    columns = parse_regular(source, text, separator, quoting)
+    # In a tab file a quote is text, unless only quoting makes its rows equal, as when a description spans lines.
+    if not (columns or quoting) and (columns := parse_regular(source, text, separator, quoting=True)):
+        quoting = True
+    columns = columns or parse_any(source, text, separator, quoting)
+    if not quoting and b'"' in text:
         columns = [_unquote(column) for column in columns]
 
     def place(row: int) -> str:
-        return f"line {next(islice(_records(source, text, separator), row, None))[0]}"
+        return f"line {next(islice(_records(source, text, separator, quoting), row, None))[0]}"
 
-    return Grid(source, columns, place, quoted=separator != "\t", notes=notes)
+    return Grid(source, columns, place, quoted=quoting, notes=notes)
 
 
-def _records(source: str, text: bytes, separator: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+def _records(
+    source: str, text: bytes, separator: str, quoting: bool, strict: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Each record that is not an empty line, with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     lines = io.TextIOWrapper(io.BytesIO(text), "utf-8")  # every kind of line end arrives as \n
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)  # type: ignore[arg-type]
+    mode = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, quoting=mode, skipinitialspace=True, strict=strict)  # type: ignore[arg-type]
     line = 1
     try:
         for fields in reader:
@@ -65,31 +72,31 @@ def _records(source: str, text: bytes, separator: str, strict: bool = True) -> I
         ) from None
 
 
-def parse_any(source: str, text: bytes, separator: str) -> list[pa.ChunkedArray]:
+def parse_any(source: str, text: bytes, separator: str, quoting: bool) -> list[pa.ChunkedArray]:
     """Rows of any lengths, and quoting faults with their lines."""
-    records = (fields for _, fields in _records(source, text, separator))
+    records = (fields for _, fields in _records(source, text, separator, quoting))
     tables = []
     while rows := list(islice(records, 100_000)):
         tables.append(pa.table({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(zip_longest(*rows))}))
     return pa.concat_tables(tables, promote_options="default").columns if tables else []
 
 
-def parse_regular(source: str, text: bytes, separator: str) -> list[pa.ChunkedArray] | None:
+def parse_regular(source: str, text: bytes, separator: str, quoting: bool) -> list[pa.ChunkedArray] | None:
     """The fast path, for rows of one length with plain quoting. None for any other file."""
-    quoted = separator != "\t" and b'"' in text
+    quoted = quoting and b'"' in text
     if quoted:
         code = f"\\x{ord(separator):02x}"
-        field = f'(?:"(?:[^"\\r]|"")*"|[^"{code}\\r\\n]*)'
+        field = f'(?:"(?:[^"]|"")*"|[^"{code}\\r\\n]*)'
         whole = f"^{field}(?:[{code}\\r\\n]{field})*$"
         if not pc.match_substring_regex(pa.scalar(text, pa.large_binary()), whole).as_py():
             return None
-    first = next(_records(source, text, separator), None)
+    first = next(_records(source, text, separator, quoting), None)
     if first is None or separator == " ":
         return None
     names = [str(position) for position in range(len(first[1]))]
     try:
         return pyarrow.csv.read_csv(
-            pa.BufferReader(text),
+            pa.BufferReader(text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if quoted else text),
             pyarrow.csv.ReadOptions(column_names=names, block_size=2 * MAX_LINE_BYTES),
             pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quoted and '"', newlines_in_values=quoted),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
@@ -108,7 +115,7 @@ def _choose_separator(source: str, text: bytes, layout: Layout) -> str:
     first_rows = {}
     for separator in SEPARATORS:
         with suppress(KGError):  # a separator that is not the file's can break a limit
-            records = islice(_records(source, text, separator, strict=False), HEADER_SEARCH_ROWS)
+            records = islice(_records(source, text, separator, separator != "\t", strict=False), HEADER_SEARCH_ROWS)
             first_rows[separator] = rows = [fields for _, fields in records if any(map(str.strip, fields))]
             if separator != " " and any(len(fields) > 1 and layout.is_header(fields) for fields in rows):
                 return separator

@@ -28,6 +28,11 @@ class Table(nn.Module):
         return F.embedding(to_device(ids, self.weight.device), self.weight, sparse=len(self.weight) >= SPARSE_FROM_ROWS)
 
 
+def tables_of(model: nn.Module) -> dict[str, Table]:
+    """By the name of their weights."""
+    return {f"{name}.weight": table for name, table in model.named_modules() if isinstance(table, Table)}
+
+
 @dataclass
 class StructuralStep(Step):
     head: Tensor  # [rows, ...], as stored

@@ -55,6 +55,8 @@ class Encoder(nn.Module):
         self._row_of_input.update({keys[at]: row for row, at in enumerate(unseen, len(self._row_of_input))})
 
         device = self.network.device
+        # Zeroing a gradient of the whole vocabulary for each small chunk would take a twentieth of a CPU's step.
+        self.network.get_input_embeddings().sparse = device.type == "cpu"
         for chunk in _chunks(inputs, unseen, CHUNK_TOKENS.get(device.type, CHUNK_TOKENS["cpu"])):
             longest = int(chunk.lengths[0])
             tokens, second = to_device(chunk.tokens[:, :longest], device), to_device(chunk.second, device)

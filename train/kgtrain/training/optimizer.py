@@ -1,10 +1,11 @@
-"""Adagrad and AdamW through torch's fused kernels. A sparse gradient updates only the rows it touches."""
+"""Adagrad and AdamW through torch's fused kernels. A table's sparse gradient updates only the rows it touches."""
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adagrad import adagrad
 from torch.optim.adam import adam
 
+from kgtrain.backbones.structural import tables_of
 from kgtrain.settings.config import TrainConfig
 
 SLOTS = {"adagrad": ["squares"], "adam": ["mean", "squares"]}
@@ -35,6 +36,7 @@ def _touched_rows(grad: Tensor, distinct: bool) -> tuple[Tensor, Tensor]:
 class Optimizer:
     def __init__(self, model: nn.Module, config: TrainConfig) -> None:
         self.config, self.parameters = config, dict(model.named_parameters())
+        self.tables = tables_of(model)
         self.state: dict[str, Tensor] = {}  # by "slot/parameter name", ready to be saved
         for name, parameter in self.parameters.items():
             self.state |= {f"{slot}/{name}": torch.zeros_like(parameter) for slot in SLOTS[config.optimizer]}
@@ -49,12 +51,12 @@ class Optimizer:
             if grad is None:
                 continue
             tensors = [parameter, *(self.state[f"{slot}/{name}"] for slot in SLOTS[self.config.optimizer])]
-            if grad.is_sparse:
+            if grad.is_sparse and name in self.tables:
                 rows, grad = _touched_rows(grad, distinct=self.config.clip > 0)
                 touched = [tensor.index_select(0, rows) for tensor in tensors]
                 scattered += [(tensor, rows, part) for tensor, part in zip(tensors, touched)]
                 tensors = touched
-            updates.append((grad.contiguous(), self.state[f"step/{name}"], *tensors))
+            updates.append((grad.to_dense().contiguous(), self.state[f"step/{name}"], *tensors))
         grads, steps, weights, *slots = map(list, zip(*updates))
         if self.config.clip:
             norm = torch.nn.utils.get_total_norm(grads)
