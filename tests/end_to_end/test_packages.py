@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from toys import frame
 
 import kgprep
+from toys import frame
 
 ROOT = Path(__file__).parents[2]
 FORBIDDEN = {

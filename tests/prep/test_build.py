@@ -24,7 +24,7 @@ from toys import frame, named, toy_triples, write
     st.integers(0, 5),
 )
 def test_split_keeps_pairs_together_and_every_id_in_train(triples, share, seed):
-    whole = number({"train": frame(triples)}, []).splits["train"]
+    whole = number({"train": frame(triples).to_arrow()}, []).splits["train"]
     parts = [set(zip(*part)) for part in split_triples(whole, share, seed, []).values()]
     assert set().union(*parts) == set(zip(*whole))
     pairs = [{frozenset((head, tail)) for head, _, tail in part} for part in parts]

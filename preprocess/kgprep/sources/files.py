@@ -26,7 +26,7 @@ def read_files(
     texts = []
     for split, source in splits.items():
         rows = read_table(source, GRAPH if split == "train" else TRIPLES, options)
-        raw.splits[split] = pl.DataFrame(rows.table)
+        raw.splits[split] = rows.table
         raw.notes += rows.notes
         if rows.texts is not None:
             texts.append(pl.DataFrame(rows.texts))

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 import polars as pl
+import pyarrow as pa
 
 from kgcore.schema import Split
 
 
 @dataclass
 class RawGraph:
-    splits: dict[Split, pl.DataFrame]  # head, relation, tail; train alone means that the graph is not split yet
+    splits: dict[Split, pa.Table]  # head, relation, tail; train alone means that the graph is not split yet
     entities: pl.DataFrame | None = None  # a unique id, and any of name, description and type
     relations: pl.DataFrame | None = None  # a unique id, and any of name and phrase
     inputs: dict[str, str] = field(default_factory=dict)  # role -> sha256
