@@ -64,7 +64,7 @@ def check(graph, settings, device):
         found.append([x.detach().cpu() for x in (loss, gradient, Scorer(model).scores(queries.head, queries.relation))])
     errors = [((other - cpu).norm() / cpu.norm()).item() for cpu, other in zip(*found)]
     row(settings["model"], *(f"{error:.0e}" for error in errors))
-    assert all(error < TOLERANCE for error in errors), f"{settings['model']} differs between cpu and {device}"
+    return all(error < TOLERANCE for error in errors)
 
 
 def time_structural(graph, label, settings, steps, device):
@@ -94,7 +94,7 @@ def time_structural(graph, label, settings, steps, device):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("artifact", help="for the structural models, such as artifacts/fb15k237")
-    parser.add_argument("text_artifact", help="for the text models, such as artifacts/wn18rr")
+    parser.add_argument("text_artifact", help="for the text models, such as artifacts/wn18rr_v1")
     parser.add_argument("--tokenizer", help="a name or folder; by default one is learned from the texts")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--small", action="store_true", help="tiny sizes, to test this script")
@@ -115,9 +115,8 @@ def main(argv=None):
             for shape in islice(SHAPES, 1 if options.small else 3)
         }
         header("Relative error against the CPU", "Loss", "Gradient", "Scores")
-        for name in STRUCTURAL:
-            check(graph, {"model": name, "dim": 32}, device)
-        check(text_graph, {"model": "raa-kgc", "text.encoder": encoders["tiny"]}, device)
+        agree = [check(graph, {"model": name, "dim": 32}, device) for name in STRUCTURAL]
+        agree.append(check(text_graph, {"model": "raa-kgc", "text.encoder": encoders["tiny"]}, device))
 
         print()
         header("Model", "Dimension", "Batch", "Loss", "Seconds an epoch", "Ranked queries/s")
@@ -131,6 +130,8 @@ def main(argv=None):
         sizes = [("tiny", 16, 1)] if options.small else [("MiniLM", 1024, 6), ("bert-base", 1024, 4)]
         cases = [(shape, encoders[shape], batch, steps) for shape, batch, steps in sizes]
         text_speed.compare(options.text_artifact, cases, device, call=lambda function, *arguments: function(*arguments))
+    if not all(agree):
+        raise SystemExit(f"some results on {device} differ from the CPU's by more than {TOLERANCE}")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,10 @@ the head and each anchor slot. Where its activations would not fit in memory, it
 """
 
 import argparse
+import gc
+from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 
 import torch
 from torch.nn import functional as F
@@ -18,7 +21,7 @@ from kgtrain.hardware import mixed_precision, total_memory
 from kgtrain.losses import info_nce
 from kgtrain.model import Model
 from kgtrain.settings.resolve import resolve
-from kgtrain.text.pretrained import load_network, load_tokenizer
+from kgtrain.text.pretrained import load_architecture, load_network, load_tokenizer
 from kgtrain.text.tokens import entity_text
 from kgtrain.training.loop import train_step
 from kgtrain.training.optimizer import Optimizer
@@ -33,14 +36,10 @@ def our_step(config, graph, device):
     return lambda batch: train_step(model, optimizer, batch, config.train.rate)
 
 
-def plain_step(config, graph, device):
+def plain_step(config, graph, device, checkpointing=False):
     text, entities = config.text, graph.artifact.entities
     tokenizer, query_encoder = load_tokenizer(text.encoder), load_network(text.encoder, None).to(device).train()
-    shape = query_encoder.config
-    tokens = (3 + config.raa.anchors * config.raa.enabled) * config.train.batch * (text.max_tokens + 10)
-    if tokens * shape.num_hidden_layers * shape.hidden_size * (
-        50 if device.type == "cuda" else 100
-    ) > 0.75 * total_memory(device):
+    if checkpointing:
         query_encoder.gradient_checkpointing_enable()
     entity_encoder, log_scale = deepcopy(query_encoder), torch.tensor(3.0, device=device, requires_grad=True)
     parameters = [*query_encoder.parameters(), *entity_encoder.parameters(), log_scale]
@@ -111,16 +110,34 @@ def step_seconds(make_step, artifact, model, encoder, batch, steps, device):
     return seconds(lambda: [step(each) for each in batches], wait=waiter(device.type)) / steps
 
 
+def plain_seconds(artifact, model, encoder, batch, steps, device):
+    """The time, and whether it took gradient checkpointing to fit."""
+    arguments, shape = (artifact, model, encoder, batch, steps, device), load_architecture(encoder)
+    # Main memory gives no error when it runs out, so there an estimate decides.
+    needed = (7 if model == "raa-kgc" else 3) * batch * 60 * shape.num_hidden_layers * shape.hidden_size * 100
+    if device == "cuda" or needed < 0.75 * total_memory(torch.device(device)):
+        with suppress(torch.OutOfMemoryError):
+            return step_seconds(plain_step, *arguments), False
+        gc.collect()
+    return step_seconds(partial(plain_step, checkpointing=True), *arguments), True
+
+
 def compare(artifact, cases, device, call=in_own_process):
     """Each case is a label, an encoder, a batch size and the number of steps to time."""
     header("Encoder", "Batch", "Model", "kgtrain, s a step", "Plain loop", "Ratio")
     for label, encoder, batch, steps in cases:
         for model in ("simkgc", "raa-kgc"):
-            ours, plain = (
-                call(step_seconds, side, artifact, model, encoder, batch, steps, device)
-                for side in (our_step, plain_step)
+            arguments = artifact, model, encoder, batch, steps, device
+            ours, (plain, checkpointed) = call(step_seconds, our_step, *arguments), call(plain_seconds, *arguments)
+            row(
+                label,
+                batch,
+                model,
+                f"{ours:.3g}",
+                f"{plain:.3g}" + ", checkpointed" * checkpointed,
+                f"{plain / ours:.1f}x",
             )
-            row(label, batch, model, f"{ours:.3g}", f"{plain:.3g}", f"{plain / ours:.1f}x")
+            gc.collect()
 
 
 if __name__ == "__main__":

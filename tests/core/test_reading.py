@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kgcore.errors import KGError
-from kgcore.reading import files
+from kgcore.reading import files, typed
 from kgcore.reading.delimited import parse_any, parse_regular
 from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import CANDIDATES, ENTITIES, GRAPH, TRIPLES
@@ -133,6 +134,7 @@ def test_options_settle_what_is_ambiguous():
         ("a.csv", 'a,r,b\nb,r,"open\nc,r,d\n', "line 2: a quote is never closed"),
         ("a.csv", "a,r,b\nb,r,c\nAcme, Ltd.,r,d\n", "line 3: found 4 fields, not 3"),
         ("a.csv", "relation,x_id,x_name,y_id,y_name\nr,1,a,2,b\n", "line 1: .*x_id, x_name.*--column head=NAME"),
+        ("a.csv", "source,target,weight\na,b,0.5\n", "line 1: cannot tell which column is the relation"),
         ("a.txt", "a,1;r,2;b\n", "comma or semicolon.*--separator"),
         ("a.tsv", "", "holds no triples"),
         ("a.csv", "head,relation,tail\n", "holds no triples"),
@@ -162,6 +164,21 @@ def test_input_past_a_limit_is_refused_before_it_is_read(piece, message, monkeyp
         read("huge.tsv.gz")
     assert tracemalloc.get_traced_memory()[1] < 50e6
     tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("form", "reader"), [("parquet", typed.read_parquet), ("workbook", partial(typed.read_workbook, sheet=None))]
+)
+def test_packed_formats_are_refused_by_their_unpacked_size(form, reader, monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES", 10)
+    with pytest.raises(KGError, match="limit"):
+        reader("a", FORMS[form])
+
+
+def test_a_guessed_column_is_reported():
+    assert read_table(write("a.csv", "source,target,how\na,b,r\n"), TRIPLES).notes == [
+        "a.csv: column 'how' taken as the relation"
+    ]
 
 
 def test_rdf():

@@ -100,7 +100,7 @@ def test_saca_on_a_sample_of_peers_subjects_and_steps_is_unbiased(make_model, gr
     batch, exact = Epoch(graph, 40, 1, 0, 0).batch(0), make_model("transe", saca__enabled=True, saca__draws=5)
     sampled = make_model("transe", saca__enabled=True, saca__subject_share=0.5, saca__every=2)
     backbone = exact.backbone
-    draws = [sampled.terms["saca"].loss(backbone, backbone.step(batch._replace(index=index))) for index in range(400)]
+    draws = [sampled.terms["saca"].loss(backbone, backbone.step(batch._replace(number=index))) for index in range(400)]
     assert_close(sum(draws) / 400, exact.terms["saca"].loss(backbone, backbone.step(batch)), rtol=0.02, atol=0)
 
 

@@ -15,7 +15,7 @@ class Batch(NamedTuple):
     row: Array  # [triples]; each triple's row
     tails: Array  # [triples]
     rng: np.random.Generator  # for every draw of this step
-    index: int  # within the epoch
+    number: int  # within the epoch
     progress: float  # the share of training before this step
 
 

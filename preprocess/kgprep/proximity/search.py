@@ -89,9 +89,9 @@ def _scan_all(index: Index, row: int, shared: Array, found: Array, scores: Array
         # J >= b is overlap >= b / (1 + b) * (size + other size). The slack covers float32 rounding.
         bar, own = np.float32(best[0] / (1 + best[0]) * 0.9999), np.float32(size)
         block_shared, block_sizes = shared[first : first + SCAN_BLOCK], sizes[first : first + SCAN_BLOCK]
-        hopeful = np.False_
+        hopeful = False
         for at in range(len(block_shared)):
-            hopeful |= np.float32(block_shared[at]) > bar * (own + np.float32(block_sizes[at]))
+            hopeful |= bool(np.float32(block_shared[at]) > bar * (own + np.float32(block_sizes[at])))
         if hopeful:
             for at in range(len(block_shared)):
                 if np.float32(block_shared[at]) > bar * (own + np.float32(block_sizes[at])):

@@ -12,6 +12,11 @@ MAX_LINE_BYTES = 4 * 2**20
 PARQUET, ZIP, OLD_EXCEL, GZIP = b"PAR1", b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
 
 
+def check_size(source: str, lines: int, unpacked_bytes: int) -> None:
+    if lines > MAX_LINES or unpacked_bytes > MAX_BYTES:
+        raise KGError(f"{source} passes the limit of {MAX_LINES:,} lines or 8 GiB unpacked. Use a part of it.")
+
+
 def read_bytes(path: Path) -> bytes:
     """The file's content, unzipped. Limits are checked block by block, so that a refusal costs little memory."""
     if not path.exists():
@@ -32,8 +37,7 @@ def read_bytes(path: Path) -> bytes:
                         raise KGError(f"{path}, line {lines + 1}: the line passes the limit of 4 MiB. Shorten it.")
                     open_line = open_line + len(block) if last < 0 else len(block) - last - 1
                     lines += block.count(end)
-                if lines > MAX_LINES or len(blocks) * MAX_LINE_BYTES > MAX_BYTES:
-                    raise KGError(f"{path} passes the limit of {MAX_LINES:,} lines or 8 GiB. Use a part of it.")
+                check_size(str(path), lines, len(blocks) * MAX_LINE_BYTES)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise KGError(f"{path}: the gzip data is cut short or damaged ({error}). Copy the file again.") from None
     return b"".join(blocks)

@@ -1,5 +1,6 @@
 """Finding where a table's data starts, and which column has which role."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -7,22 +8,23 @@ import pyarrow.compute as pc
 
 from kgcore.errors import KGError
 from kgcore.reading.grid import Grid
-from kgcore.reading.roles import HEADER_SEARCH_ROWS, Layout
+from kgcore.reading.roles import HEADER_SEARCH_ROWS, Layout, fold
 
 ROWS_TO_JUDGE_A_HEADER = 100
 MOST_FULL_TITLE_ROWS = 2
+NUMBER_NAMES = {"weight", "score", "value", "count", "confidence", "probability"}  # never guessed to be an id
 
 
 class Header(NamedTuple):
     first_row: int  # of the data
-    columns: dict[str, int]
     names: list[str] | None
     notes: list[str]
+    columns: Mapping[str, int] = {}  # by role
 
 
 def find_header(grid: Grid, layout: Layout, stated: bool | None) -> Header:
     if grid.names is not None:
-        return Header(0, _columns(grid, layout, grid.names, grid.source), grid.names, [])
+        return _with_columns(grid, layout, Header(0, grid.names, []), grid.source)
     top = {row: cells for row in range(min(grid.size, HEADER_SEARCH_ROWS)) if any(cells := grid.row(row))}
     full = [row for row, cells in top.items() if sum(map(bool, cells)) >= layout.fewest_fields]
     row = None if stated is False else next((row for row, cells in top.items() if layout.is_header(cells)), None)
@@ -32,7 +34,7 @@ def find_header(grid: Grid, layout: Layout, stated: bool | None) -> Header:
             row = full[0]
     if row is None:
         notes = _judge_first_row(grid, layout, full[0]) if full and stated is None else []
-        return Header(0, _columns(grid, layout, None, grid.source), None, notes)
+        return _with_columns(grid, layout, Header(0, None, notes), grid.source)
 
     if sum(above < row for above in full) > MOST_FULL_TITLE_ROWS and not stated:
         raise grid.error(row, "this looks like a header, but full rows stand above it. Give --header or --no-header.")
@@ -41,7 +43,7 @@ def find_header(grid: Grid, layout: Layout, stated: bool | None) -> Header:
     names = top[row]
     if _has_row_numbers(grid, row):
         names = ["", *names[:-1]]
-    return Header(row + 1, _columns(grid, layout, names, f"{grid.source}, {grid.place(row)}"), names, notes)
+    return _with_columns(grid, layout, Header(row + 1, names, notes), f"{grid.source}, {grid.place(row)}")
 
 
 def _has_row_numbers(grid: Grid, header: int) -> bool:
@@ -75,30 +77,35 @@ def _judge_first_row(grid: Grid, layout: Layout, row: int) -> list[str]:
     return [f"the first row ({shown}) was read as a triple; give --header if it is a header"]
 
 
-def _columns(grid: Grid, layout: Layout, names: list[str] | None, where: str) -> dict[str, int]:
-    width = len(grid.columns)
+def _with_columns(grid: Grid, layout: Layout, header: Header, where: str) -> Header:
+    """Give each role its column: by name or choice, and then by position where that is safe."""
+    names, width = header.names, len(grid.columns)
     found = layout.match(names or [])
     if outside := [role for role, at in found.items() if not 0 <= at < width]:
         raise KGError(f"{where}: --column {outside[0]} must be a name, or a position from 1 to {width}.")
-    in_use = [at for at, name in enumerate(names) if name] if names else range(_margin(grid), width)
-    free = [at for at in in_use if at not in found.values()]
     missing = [role for role in layout.names if role not in found]
     needed = [role for role in missing if role in layout.required or role in layout.chosen]
-    in_order = all(found.get(role, at) == at for role, at in zip(layout.names, in_use))
-    # Without names, or with just as many columns as roles, position settles the rest.
-    by_position = names is None or (len(free) == len(missing) and (len(missing) == 1 or in_order))
-    if by_position and not any(role in layout.chosen for role in missing):
-        if names is None or needed or len(found) < layout.fewest_fields:
-            spare = (at for at in range(width + len(missing)) if at in free or at >= width)
-            found |= dict(zip(missing, spare))
-    elif needed or len(found) < layout.fewest_fields:
+    if names is not None and not needed and len(found) >= layout.fewest_fields:
+        return header._replace(columns=found)
+
+    if names is None:
+        free = [at for at in range(_margin(grid), width + len(missing)) if at not in found.values()]
+        settled = True
+    else:
+        named = [at for at, name in enumerate(names) if name and fold(name) not in NUMBER_NAMES]
+        free = [at for at in named if at not in found.values()]
+        in_order = all(found.get(role, at) == at for role, at in zip(layout.names, named))
+        settled = len(free) == len(missing) and (len(missing) == 1 or in_order)
+    if not settled or any(role in layout.chosen for role in missing):
         wanted = needed or missing
         raise KGError(
             f"{where}: cannot tell which column is the {' and the '.join(wanted)}. The columns are: "
             f"{', '.join(filter(None, names or [])) or 'unnamed'}. "
             f"Choose with {' '.join(f'--column {role}=NAME' for role in wanted)}, or give --no-header."
         )
-    return found
+    guessed = dict(zip(missing, free))
+    notes = [f"column {names[at]!r} taken as the {role}" for role, at in guessed.items()] if names else []
+    return header._replace(columns=found | guessed, notes=[*header.notes, *notes])
 
 
 def _margin(grid: Grid) -> int:

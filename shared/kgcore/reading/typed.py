@@ -1,13 +1,15 @@
 """Formats whose cells have types: Parquet, data frames and workbooks. Every cell becomes text."""
 
+from io import BytesIO
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from kgcore.errors import KGError, unknown
-from kgcore.reading.files import MAX_LINES
+from kgcore.reading.files import ZIP, check_size
 from kgcore.reading.grid import Grid
 
 EXACT_FLOATS = 2**53
@@ -16,8 +18,8 @@ EXACT_FLOATS = 2**53
 def read_parquet(source: str, data: bytes) -> Grid:
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
-        if file.metadata.num_rows > MAX_LINES:
-            raise KGError(f"{source} passes the limit of {MAX_LINES:,} rows. Use a part of it.")
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        check_size(source, file.metadata.num_rows, sum(group.total_byte_size for group in groups))
         return _grid(source, file.read())
     except (pa.ArrowException, OSError) as error:
         raise KGError(f"{source}: the Parquet data is cut short or damaged ({error}). Export it again.") from None
@@ -54,6 +56,8 @@ def read_workbook(source: str, data: bytes, sheet: str | None) -> Grid:
     import fastexcel
 
     try:
+        if data.startswith(ZIP):
+            check_size(source, 0, sum(member.file_size for member in ZipFile(BytesIO(data)).infolist()))
         book = fastexcel.read_excel(data)
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown("sheet", sheet, book.sheet_names)
@@ -62,7 +66,7 @@ def read_workbook(source: str, data: bytes, sheet: str | None) -> Grid:
             for name in ([sheet] if sheet else book.sheet_names)
         )
         filled = [loaded for loaded in sheets if loaded.height]
-    except fastexcel.FastExcelError:
+    except (fastexcel.FastExcelError, BadZipFile):
         raise KGError(f"{source} is not a readable workbook. If it is a zip archive, unpack it first.") from None
     if len(filled) > 1:
         names = ", ".join(repr(loaded.name) for loaded in filled)

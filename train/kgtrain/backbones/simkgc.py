@@ -25,7 +25,7 @@ from kgtrain.text.pretrained import load_network, load_tokenizer
 from kgtrain.text.tokens import Inputs, Tokens
 
 PRE_BATCH_WEIGHT = 0.5
-MEMORY_SHARE = 0.4  # of the device, for activations
+MEMORY_SHARE = {"cpu": 0.4, "cuda": 0.6}  # of the device, for activations
 ENTITIES_AT_ONCE = 16_384
 
 
@@ -124,7 +124,9 @@ class SimKGC(Backbone):
 
     def step(self, batch: Batch) -> TextStep:
         text, size = self.text, len(batch.tails)
-        budget = MEMORY_SHARE * total_memory(self.device) if text.memory is None else text.memory * 2**30
+        budget = (
+            MEMORY_SHARE[self.device.type] * total_memory(self.device) if text.memory is None else text.memory * 2**30
+        )
         self._start_step(Allowance(budget))
         heads, tails, nobody = batch.heads, batch.tails, np.empty(0, np.int64)
         hard = self.hard_negatives(batch) if self.hard_negatives else nobody

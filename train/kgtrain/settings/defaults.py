@@ -79,12 +79,12 @@ def _distance(wanted: Config, graph: Graph) -> Overrides:
     settings: Overrides = {"train.optimizer": "adam", "train.group": 4, "dim": 128, "loss.kind": "adversarial"}
     if small:
         settings |= {"train.epochs": 20, "train.rate": 0.01, "loss.negatives": 128, "loss.margin": 6.0}
-        settings |= {
+        own: dict[str, Overrides] = {
             "transe": {"loss.kind": "sampled", "loss.margin": 4.0, "saca.strength": 16},
             "pairre": {"loss.kind": "sampled", "loss.margin": 4.0, "train.rate": 0.03},
             "hake": {"train.rate": 0.005},
-        }.get(wanted.model, {})
-        return settings
+        }
+        return settings | own.get(wanted.model, {})
     settings |= {
         "train.batch": 2048,
         "train.rate": 0.003,

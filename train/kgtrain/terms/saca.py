@@ -63,7 +63,7 @@ class Saca(Term):
 
     def loss(self, backbone: Backbone, step: Step) -> Tensor | float:
         config, batch = self.config, step.batch
-        if batch.index % config.every:
+        if batch.number % config.every:
             return 0.0
         triples = batch.rng.permutation(len(batch.tails))[: max(round(config.subject_share * len(batch.tails)), 2)]
         # With inverses in the graph, the batch's tails are as fair a sample of entities as its heads.
