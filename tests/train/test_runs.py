@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import kgprep
 import kgtrain
 from kgcore.errors import KGError
 from kgtrain.backbones import BACKBONES
@@ -18,6 +19,7 @@ from kgtrain.settings import defaults
 from kgtrain.settings.overrides import read_recipe, recipe_names
 from kgtrain.training import loop, phases
 from kgtrain.training.checkpoints import Checkpoints, load_tensors, under
+from toys import frame, toy_triples
 
 
 @pytest.fixture
@@ -147,6 +149,13 @@ def test_the_pmd_chain_and_mined_negatives_train_their_teachers(quick):
     assert stages == [("pmd", 2, 0), ("pmd", 3, 0.05), ("pmd", 3, 0.1), ("pmd", 4, 0.2), ("simkgc", None, 0)]
     quick("inskgc", "mined", {"text.hard_pool": "swapped-head"}, epochs=1)
     assert kgtrain.Run("mined/teacher").record.config.text.hard_negatives == 0
+
+
+def test_a_text_model_on_a_graph_without_text_reads_ids_and_says_so(cli, encoder, caplog):
+    kgprep.build(frame(toy_triples()), out="bare")
+    kgtrain_run = ["run", "bare", "--model", "simkgc", "--encoder", encoder, "--epochs", 1]
+    assert "mrr" in cli("kgtrain", *kgtrain_run)
+    assert "reads their ids" in caplog.text
 
 
 def test_a_text_run_needs_no_encoder_folder_afterwards(quick, encoder):

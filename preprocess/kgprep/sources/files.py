@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from kgcore.errors import KGError, unknown
+from kgcore.errors import KGError
 from kgcore.manifest import digest_of
 from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import ENTITIES, GRAPH, RELATIONS, TRIPLES
@@ -18,10 +18,6 @@ from kgprep.sources.raw import RawGraph
 def read_files(
     splits: dict[Split, Source], entities: Source | None, relations: Source | None, options: ReadOptions
 ) -> RawGraph:
-    roles = [*TRIPLES.names, *ENTITIES.names, *RELATIONS.names]
-    for role in options.columns:
-        if role not in roles:
-            raise unknown("column role", role, roles)
     raw = RawGraph({}, report_unused_text=entities is not None)
     texts = []
     for split, source in splits.items():

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from kgcore.errors import unknown
+
 HEADER_SEARCH_ROWS = 50
 
 
@@ -23,6 +25,9 @@ class Layout:
     chosen: dict[str, str] = field(default_factory=dict)  # role -> the user's column name or position
 
     def choosing(self, columns: dict[str, str]) -> "Layout":
+        roles = [*TRIPLES.names, *ENTITIES.names, *RELATIONS.names]
+        if strange := [role for role in columns if role not in roles]:
+            raise unknown("column role", strange[0], roles)
         return replace(self, chosen={role: column for role, column in columns.items() if role in self.names})
 
     def match(self, cells: Sequence[str]) -> dict[str, int]:

@@ -150,4 +150,13 @@ def _train(folder: Path, record: Record, graph: Graph, device: torch.device) -> 
     )
     if not graph.artifact.manifest.triples["valid"]:
         log.warning("There are no validation triples, so nothing is tuned and the last epoch is kept.")
+    entities = graph.artifact.entities
+    if (
+        model.backbone.family == "text"
+        and entities.names == entities.ids
+        and entities.table["description"].null_count == len(entities)
+    ):
+        log.warning(
+            "No entity has a name or description, so the encoder reads their ids. Build with --entities to add text."
+        )
     finish_run(folder, record, model, train(model, Checkpoints(folder / "checkpoints")))
