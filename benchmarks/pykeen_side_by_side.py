@@ -9,11 +9,20 @@ import logging
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import torch
 
 from kgcore.artifact import Artifact
+from kgtrain.batches import Epoch, steps_per_epoch
+from kgtrain.graph import Graph
+from kgtrain.model import Model
+from kgtrain.ranking import metrics, rank
+from kgtrain.scorer import Scorer
+from kgtrain.settings.resolve import resolve
+from kgtrain.training.loop import train_step
+from kgtrain.training.optimizer import Optimizer
 from measure import header, in_own_process, row, seconds, waiter
 
 REALS, BATCH, NEGATIVES, MARGIN = 200, 512, 128, 9.0
@@ -92,17 +101,9 @@ def theirs(path, case, epochs, device):
     return pace, 2 * len(queries) / seconds(evaluate, wait=waiter(device)), results[0].get_metric("both.realistic.mrr")
 
 
-def ours(path, case, epochs, device, saca=False):
-    from kgtrain.batches import Epoch, steps_per_epoch
-    from kgtrain.graph import Graph
-    from kgtrain.model import Model
-    from kgtrain.ranking import metrics, rank
-    from kgtrain.scorer import Scorer
-    from kgtrain.settings.resolve import resolve
-    from kgtrain.training.loop import train_step
-    from kgtrain.training.optimizer import Optimizer
-
-    graph, (name, dim, distance, full) = Graph(Artifact(path)), describe(case)
+def our_trainer(graph, case, device, saca=False):
+    """The model, and a function that takes the given steps of an epoch."""
+    name, dim, distance, full = describe(case)
     settings = {"model": name, "dim": dim, "saca.enabled": saca, "train.batch": BATCH, "train.group": 1}
     settings |= {"train.precision": "float32", "train.optimizer": "adam" if distance else "adagrad"}
     settings |= {"loss.kind": "softmax" if full else "adversarial" if distance else "sampled", "loss.popular": 0}
@@ -116,6 +117,21 @@ def ours(path, case, epochs, device, saca=False):
         for index in steps:
             train_step(model, optimizer, epoch.batch(index % per_epoch), 1e-3 if distance else 0.1)
 
+    return model, train
+
+
+def saca_overhead(path, case, device):
+    """The two models take turns, so that a drift in the machine's speed cancels."""
+    graph = Graph(Artifact(path))
+    epoch, steps = Epoch(graph, BATCH, 1, 0, 0), range(4 if describe(case)[3] else 40)
+    trainers = [partial(our_trainer(graph, case, device, saca)[1], epoch, steps) for saca in (False, True)]
+    times = np.array([[seconds(train, wait=waiter(device)) for train in trainers] for _ in range(10)])
+    return np.median(times[1:, 1] / times[1:, 0]) - 1
+
+
+def ours(path, case, epochs, device):
+    graph, full = Graph(Artifact(path)), describe(case)[3]
+    (model, train), per_epoch = our_trainer(graph, case, device), steps_per_epoch(graph, BATCH)
     first = Epoch(graph, BATCH, 1, 0, 0)
     train(first, range(WARM_STEPS))
     if epochs:
@@ -143,17 +159,20 @@ def main():
     parser.add_argument("--epochs", type=int, default=0)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES)
+    parser.add_argument("--saca", action="store_true", help="instead, time what SaCa adds to our step")
     options = parser.parse_args()
-    last = "Valid MRR: ours, PyKEEN" if options.epochs else "SaCa adds to a step"
-    header("Model", "Training rows/s: ours, PyKEEN", "Ratio", "Ranked queries/s: ours, PyKEEN", "Ratio", last)
+    if options.saca:
+        header("Model", "SaCa adds to a step")
+        for case in options.cases:
+            row(case, f"{in_own_process(saca_overhead, options.artifact, case, options.device):.0%}")
+        return
+    quality = ["Valid MRR: ours; PyKEEN"] if options.epochs else []
+    header("Model", "Training rows/s: ours; PyKEEN", "Ratio", "Ranked queries/s: ours; PyKEEN", "Ratio", *quality)
     for case in options.cases:
         arguments = options.artifact, case, options.epochs, options.device
         mine, peer = in_own_process(ours, *arguments), in_own_process(theirs, *arguments)
         speeds = [cell for a, b in zip(mine[:2], peer) for cell in (f"{a:,.0f}; {b:,.0f}", f"{a / b:.1f}x")]
-        if options.epochs:
-            row(case, *speeds, f"{mine[2]:.3f}; {peer[2]:.3f}")
-        else:
-            row(case, *speeds, f"{mine[0] / in_own_process(ours, *arguments, True)[0] - 1:.0%}")
+        row(case, *speeds, *(f"{mine[2]:.3f}; {peer[2]:.3f}" for _ in quality))
 
 
 if __name__ == "__main__":

@@ -98,9 +98,11 @@ def _distance(wanted: Config, graph: Graph) -> Overrides:
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
     narrow = load_architecture(wanted.text.encoder).hidden_size <= 384
     triples_seen = 5e6 if on_gpu else 25_000  # on two cores, the latter is about half an hour of MiniLM
+    # A short run gains more from steps than from negatives.
+    largest_batch = 1024 if graph.edges > 100_000 else 256 if on_gpu else 128
     settings: Overrides = {
         "train.epochs": int(np.clip(triples_seen / graph.edges, 1, 20)),
-        "train.batch": 1024 if graph.edges > 100_000 else int(np.clip(graph.edges // 8, 8, 256)),
+        "train.batch": int(np.clip(graph.edges // 8, 8, largest_batch)),
         "train.optimizer": "adam",
         "train.rate": 5e-4 if narrow else 5e-5,
         "train.warmup_steps": 400,
