@@ -96,7 +96,7 @@ class Run:
 
     @cached_property
     def scorer(self) -> Scorer:
-        cached = self.on_own_graph and (self.path / VECTORS).exists()
+        cached = self.on_own_graph and self.record.finished and (self.path / VECTORS).exists()
         return Scorer(self.model, load_tensors(self.path / VECTORS)[0]["entities"].to(self.device) if cached else None)
 
     def _weights(self) -> Weights:

@@ -47,8 +47,8 @@ def run(
     resume: bool = False,
 ) -> Run:
     """Train a model. The named options win over `settings`, those over the `recipe`, and that over the defaults."""
-    named = {"model": model, "raa.enabled": raa, "saca.enabled": saca, "text.encoder": encoder}
-    named |= {"train.epochs": epochs, "dim": dim, "seed": seed}  # type: ignore[dict-item]
+    named: Overrides = {"model": model, "raa.enabled": raa, "saca.enabled": saca, "text.encoder": encoder}
+    named |= {"train.epochs": epochs, "dim": dim, "seed": seed}
     asked = (
         _recipe(recipe) | flatten(settings or {}) | {key: value for key, value in named.items() if value is not None}
     )
