@@ -63,10 +63,9 @@ class Artifact:
             raise damaged(path, str(error)) from None
 
     def check_digests(self) -> None:
-        for table in self.manifest.tables.values():
-            for part in table.parts:
-                if digest_of(self.path / part.path) != part.sha256:
-                    raise damaged(self.path / part.path, "its SHA-256 differs from the manifest's")
+        for part in self.manifest.parts():
+            if digest_of(self.path / part.path) != part.sha256:
+                raise damaged(self.path / part.path, "its SHA-256 differs from the manifest's")
 
     @cached_property
     def entities(self) -> Vocabulary:

@@ -56,6 +56,10 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="kgcomplete-artifact", t
     fingerprint: str
     tables: dict[str, Table]
 
+    def parts(self) -> list[Part]:
+        """Every file of the artifact but the manifest itself."""
+        return [part for table in self.tables.values() for part in table.parts]
+
 
 def fingerprint(settings: Settings, tables: dict[str, Table]) -> str:
     values = {name: table.values_sha256 for name, table in tables.items()}

@@ -36,7 +36,7 @@ def check_replaceable(folder: Path) -> None:
         manifest = read_manifest(folder)
     except KGError:
         raise KGError(f"{folder} exists and is not an artifact, so it was left alone. Choose another --out.") from None
-    own = {MANIFEST, ".DS_Store", *(part.path for table in manifest.tables.values() for part in table.parts)}
+    own = {MANIFEST, ".DS_Store", *(part.path for part in manifest.parts())}
     if foreign := sorted(path.name for path in folder.iterdir() if path.name not in own):
         raise KGError(f"{folder} also holds {foreign[0]}, which a rebuild would delete. Move it, or change --out.")
 

@@ -61,18 +61,19 @@ class Answers:
         order = np.argsort(keys)
         self.keys, self.tails = keys[order], triples.tail[order]
 
-    def of(self, heads: Array, relations: Array) -> Ragged:
+    def _bounds(self, heads: Array, relations: Array) -> tuple[Array, Array]:
         wanted = pair_key(heads, relations)
-        first = np.searchsorted(self.keys, wanted)
-        return spans(self.tails, first, np.searchsorted(self.keys, wanted, "right") - first)
+        return np.searchsorted(self.keys, wanted), np.searchsorted(self.keys, wanted, "right")
+
+    def of(self, heads: Array, relations: Array) -> Ragged:
+        first, end = self._bounds(heads, relations)
+        return spans(self.tails, first, end - first)
 
     def holds(self, triples: Triples) -> Array:
         """Whether each triple is known."""
         if not triples.size:
             return np.zeros(0, bool)
-        wanted = pair_key(triples.head, triples.relation)
-        first, end = np.searchsorted(self.keys, wanted), np.searchsorted(self.keys, wanted, "right")
-        return _among(self.tails, first, end, triples.tail)
+        return _among(self.tails, *self._bounds(triples.head, triples.relation), triples.tail)
 
 
 @njit(cache=True, nogil=True)

@@ -46,7 +46,7 @@ def read_run_record(folder: Path) -> Record:
 def create_run(folder: Path, record: Record, artifact: Artifact) -> None:
     with publish(folder) as draft:
         (draft / "artifact").mkdir(parents=True)
-        for name in [MANIFEST, *(part.path for table in artifact.manifest.tables.values() for part in table.parts)]:
+        for name in [MANIFEST, *(part.path for part in artifact.manifest.parts())]:
             shutil.copyfile(artifact.path / name, draft / "artifact" / name)
         if BACKBONES[record.config.model].family == "text":
             save_without_weights(record.config.text.encoder, draft / "encoder")
