@@ -191,6 +191,8 @@ def test_a_structural_run_is_matched_to_another_artifact_by_id(trained, toy):
     kgprep.build(frame(train), valid=frame(valid), test=frame(test), out="part")
     query = {"head": "p5", "relation": "likes", "k": 2, "known": True}
     assert ids(kgtrain.predict(trained, artifact="part", **query)) == ids(kgtrain.predict(trained, **query))
+    applied = kgtrain.Run(trained.path, "part")
+    assert kgtrain.evaluate(applied, device="cpu")["queries"] == 2 * len(test)
     kgprep.build(frame(test), test=frame(train), out="leaky")
     with pytest.raises(KGError, match="was trained on"):
         kgtrain.evaluate(trained, artifact="leaky")

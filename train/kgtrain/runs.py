@@ -127,4 +127,6 @@ def open_run(run: "str | Path | Run", artifact: str | Path | None, device: str |
     """An open run is reused, so that a program loads its model once."""
     if not isinstance(run, Run):
         return Run(run, artifact, device)
-    return run if artifact is None and device is None else Run(run.path, artifact, device)
+    if artifact is None and device is None:
+        return run
+    return Run(run.path, artifact or run.artifact.path, device or str(run.device))
