@@ -1,5 +1,6 @@
 """An open artifact. Its numeric tables are views of the mapped files."""
 
+import shutil
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 from kgcore.columns import damaged, map_columns
 from kgcore.manifest import MANIFEST, digest_of, read_manifest
 from kgcore.ragged import Array, Ragged, find_sorted
-from kgcore.schema import ENTITY_VIEW, NUMERIC_TABLES, TEXT_TABLES, Split, View
+from kgcore.schema import ENTITY_VIEW, NUMERIC_TABLES, OPTIONAL_TABLES, TEXT_TABLES, Split, View
 from kgcore.vocabulary import Vocabulary
 
 
@@ -46,12 +47,13 @@ class Artifact:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.manifest = read_manifest(self.path)
-        if missing := sorted({*TEXT_TABLES, *NUMERIC_TABLES} - {*self.manifest.tables}):
+        if missing := sorted({*TEXT_TABLES, *NUMERIC_TABLES} - OPTIONAL_TABLES - {*self.manifest.tables}):
             raise damaged(self.path / MANIFEST, f"it lists no table {missing[0]!r}")
         # Everything is mapped now, so that a later rebuild of the folder cannot mix two versions.
         self.parts = {
             name: [map_columns(self.path / part.path, dtypes, part.rows) for part in self.manifest.tables[name].parts]
             for name, dtypes in NUMERIC_TABLES.items()
+            if name in self.manifest.tables
         }
         self._text_files = {name: self._map_text(name) for name in TEXT_TABLES}
 
@@ -62,7 +64,12 @@ class Artifact:
         except (OSError, pa.ArrowException) as error:
             raise damaged(path, str(error)) from None
 
-    def check_digests(self) -> None:
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        for name in [MANIFEST, *(part.path for part in self.manifest.parts())]:
+            shutil.copyfile(self.path / name, folder / name)
+
+    def verify(self) -> None:
         for part in self.manifest.parts():
             if digest_of(self.path / part.path) != part.sha256:
                 raise damaged(self.path / part.path, "its SHA-256 differs from the manifest's")
@@ -75,7 +82,13 @@ class Artifact:
     def relations(self) -> Vocabulary:
         return Vocabulary("relation", self._text_files["relations"].read())
 
+    def relation_numbers_in(self, other: "Artifact") -> Array:
+        """The number that each relation and inverse has in another graph, or a negative one."""
+        return (2 * other.relations.rows_of_ids(self.relations.ids)[:, None] + [0, 1]).ravel()
+
     def column(self, table: str, name: str) -> Array:
+        if table not in self.parts:
+            return np.empty(0, NUMERIC_TABLES[table][name])
         (only,) = self.parts[table]  # within the limit on triples, only peers come in several parts
         return only[name]
 

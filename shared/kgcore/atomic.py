@@ -59,3 +59,9 @@ def _restore(old: Path, target: Path) -> None:
 
 def is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+
+
+def refuse_occupied(path: Path) -> None:
+    """Called before the work, so that none is wasted. An empty folder may be written into."""
+    if not is_vacant(path):
+        raise KGError(f"{path} already exists, and was left alone. Remove it, or choose another --out.")

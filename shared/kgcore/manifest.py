@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from kgcore.errors import KGError
 from kgcore.schema import Split, View
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 

@@ -21,4 +21,6 @@ NUMERIC_TABLES: dict[str, dict[str, str]] = {
     "anchor_offsets": {"offset": "int64"},
     "anchors": {"pair": "int32", "tail": "int32"},
     **{f"peers_{view}": {"peer": "int32", "similarity": "float32"} for view in VIEWS},
+    "paths": dict.fromkeys(["relation", "first", "second", "third", "reached", "hits"], "int32"),
 }
+OPTIONAL_TABLES = {"paths"}  # one that is not listed reads as empty

@@ -9,14 +9,27 @@ if TYPE_CHECKING:
     from kgtrain.answers.prediction import missing_facts, predict, predict_queries
     from kgtrain.answers.scoring import score
     from kgtrain.answers.vectors import export, nearest
-    from kgtrain.runs import Run
+    from kgtrain.runs.fusion import fuse
+    from kgtrain.runs.run import Run
     from kgtrain.training.start import run
 
-__all__ = ["Run", "evaluate", "export", "missing_facts", "nearest", "predict", "predict_queries", "run", "score"]
+__all__ = [
+    "Run",
+    "evaluate",
+    "export",
+    "fuse",
+    "missing_facts",
+    "nearest",
+    "predict",
+    "predict_queries",
+    "run",
+    "score",
+]
 __getattr__ = lazy_exports(
     __name__,
     {
-        "Run": "runs",
+        "Run": "runs.run",
+        "fuse": "runs.fusion",
         "run": "training.start",
         "evaluate": "answers.evaluation",
         "score": "answers.scoring",

@@ -6,17 +6,27 @@ from dataclasses import fields
 from typing import Any
 
 import kgtrain
-from kgcore.command import Assignments, add_reading_options, dispatch, print_json, print_table, subcommands
+from kgcore.command import Assignments, add_reading_options, dispatch, print_json, print_table, printable, subcommands
 from kgcore.errors import KGError
 
 METRICS = ["mrr", "mr", "hits@1", "hits@3", "hits@10"]
 
 
 def _run(**options: Any) -> None:
-    run = kgtrain.run(**options)
+    _summarise(kgtrain.run(**options))
+
+
+def _fuse(**options: Any) -> None:
+    _summarise(kgtrain.fuse(**options))
+
+
+def _summarise(run: "kgtrain.Run") -> None:
     print(f"Saved {run.path}")
     if choices := run.record.choices:
         print("Chosen on validation:", ", ".join(f"{key}={value:g}" for key, value in choices.items()))
+    if report := run.record.rankers.get("ranker"):
+        verdict = "kept" if report.kept else "dropped"
+        print(f"Ranker {verdict}: validation MRR {report.mrr:.4f} out of fold, and {report.bare_mrr:.4f} without it")
     if run.artifact.manifest.triples["test"]:
         _evaluate(run=run)
 
@@ -26,6 +36,7 @@ def _evaluate(json: bool = False, **options: Any) -> None:
     if json:
         return print_json(result)
     groups = {"all": result} | {name: result[name] for name in ("with_anchors", "without_anchors") if name in result}
+    groups["bare model"] = result | result["model"]
     rows = [[name.replace("_", " "), *(group[key] for key in ["queries", *METRICS])] for name, group in groups.items()]
     print_table([result["split"], "queries", *METRICS], rows)
 
@@ -57,10 +68,14 @@ def _predict(out: str | None = None, json: bool = False, **options: Any) -> None
 
     reading = _take_reading_options(options)
     single = {"head", "tail", "description"} & {*options}
-    if "queries" in options and not (single or "relation" in options):
+    if "queries" in options and not (single or {"relation", "explain"} & {*options}):
         _show(lambda: kgtrain.predict_queries(reading=reading, **options), out, json)
     elif "queries" in options or "relation" not in options:
         raise KGError("give --relation, with --head or --tail for one query, or else only --queries FILE.")
+    elif "explain" in options:
+        if not single or out is not None:
+            raise KGError("--explain needs --head or --tail, and prints as text or with --json, not to --out.")
+        (print_json if json else _print_explained)(kgtrain.predict(**options))
     elif single:
         schema = pa.schema({"entity": pa.string(), "name": pa.string(), "score": pa.float64(), "known": pa.bool_()})
         shown = schema if options.get("known") or json else schema.remove(3)
@@ -69,6 +84,19 @@ def _predict(out: str | None = None, json: bool = False, **options: Any) -> None
         raise KGError("--known needs --head, --tail or --queries: a whole relation lists only missing facts.")
     else:
         _show(lambda: kgtrain.missing_facts(**options), out, json)
+
+
+def _print_explained(answers: Any) -> None:
+    for place, answer in enumerate(answers, 1):
+        lines = [f"{place}. {answer['name']} ({answer['entity']}): {answer['score']:.2f}{', known' * answer['known']}"]
+        for signal in answer["evidence"]:
+            lines.append(f"   {signal['share']:+6.2f}  {signal['signal']}")
+            for reason in signal["reasons"]:
+                lines.append(f"           {reason['text']}")
+                lines += [
+                    "             {head_name} -[{relation_name}]-> {tail_name}".format_map(f) for f in reason["facts"]
+                ]
+        print(*map(printable, lines), sep="\n")
 
 
 def _score(out: str | None = None, json: bool = False, **options: Any) -> None:
@@ -93,7 +121,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     run = command("run", _run, "train a model on an artifact")
     run.add_argument("artifact")
-    models = "transe, rotate, pairre, hake, cp, distmult, complex (default), simkgc, raa-kgc, inskgc or pmd"
+    models = "transe, rotate, pairre, hake, cp, distmult, complex (default), simkgc, raa-kgc, inskgc, pmd or frozen"
     run.add_argument("--model", metavar="NAME", help=models)
     run.add_argument("--raa", action=BooleanOptionalAction, help="add relation-aware anchors")
     run.add_argument("--saca", action=BooleanOptionalAction, help="add structure-aware calibration")
@@ -106,6 +134,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_argument("--device", help=device_help)
     run.add_argument("--out", metavar="RUN", help="default: a new folder under runs/")
     run.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
+
+    fuse = command("fuse", _fuse, "fit one ranker over several runs of one graph")
+    fuse.add_argument("runs", nargs="+", metavar="RUN")
+    fuse.add_argument("--out", metavar="RUN", required=True)
+    fuse.add_argument("--artifact", metavar="OTHER", help="another build of the same graph, to take evidence from")
+    fuse.add_argument("--device", help=device_help)
 
     def on_run(name: str, handler: Callable[..., None], summary: str, prints: bool = True) -> ArgumentParser:
         added = command(name, handler, summary)
@@ -130,6 +164,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     predict.add_argument("--type", dest="types", action="append", metavar="TYPE", help="only answers of this type")
     predict.add_argument("--candidates", metavar="FILE", help="only the answers listed here, one a line")
     predict.add_argument("--known", action="store_true", help="also show facts that the graph holds")
+    predict.add_argument("--explain", action="store_true", help="show each signal's share, and the facts behind it")
     predict.add_argument("--out", metavar="FILE", help=table_help)
     add_reading_options(predict)
 

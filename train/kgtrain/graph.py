@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from kgcore.artifact import Artifact, Triples, concatenate, pair_key
-from kgcore.ragged import Array, Ragged, offsets_of, spans
+from kgcore.ragged import Array, Ragged, group, offsets_of, spans
 from kgcore.schema import SPLITS, Split
 
 
@@ -36,8 +36,22 @@ class Graph:
     def degrees(self) -> Array:
         return self.neighbors.lengths
 
+    @cached_property
+    def pairs_of_relation(self) -> Ragged:
+        return group(self.pair_relation, np.arange(len(self.pair_relation), dtype=np.int32), self.relations)
+
+    @cached_property
+    def reflexive_relations(self) -> Array:
+        """The rows of the relations that have a self loop in training."""
+        train = self.artifact.triples("train")
+        return np.unique(train.relation[train.head == train.tail] // 2)
+
     def answer_counts(self, pairs: Array) -> Array:
         return np.where(pairs >= 0, self.anchors.offsets[pairs + 1] - self.anchors.offsets[pairs], 0)
+
+    def training_answers(self, heads: Array, relations: Array) -> Ragged:
+        pairs = self.artifact.find_pairs(heads, relations)
+        return spans(self.anchors.values, self.anchors.offsets[pairs], self.answer_counts(pairs))
 
     def answer_mask(self, pairs: Array, candidates: Array) -> Array:
         """[pairs, candidates]: whether the candidate is a training answer of the pair."""
@@ -68,6 +82,10 @@ class Answers:
     def of(self, heads: Array, relations: Array) -> Ragged:
         first, end = self._bounds(heads, relations)
         return spans(self.tails, first, end - first)
+
+    def counts(self, heads: Array, relations: Array) -> Array:
+        first, end = self._bounds(heads, relations)
+        return end - first
 
     def holds(self, triples: Triples) -> Array:
         """Whether each triple is known."""

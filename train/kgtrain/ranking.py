@@ -1,6 +1,6 @@
 """The filtered ranker, and the metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -24,15 +24,22 @@ def filtered_ranks(scores: Tensor, gold: Array, known: Ragged) -> Tensor:
     return 1 + (to_device(count - known.lengths, device) + lead) / 2
 
 
+def shared_rows(queries: Triples, entities: int) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Chunks in which equal queries share a row of scores: their places, the rows' heads and relations, their rows."""
+    keys = pair_key(queries.relation, queries.head)
+    order = np.argsort(keys, kind="stable")
+    for chunk in chunks(queries.size, entities):
+        rows = order[chunk]
+        _, first, shared = np.unique(keys[rows], return_index=True, return_inverse=True)
+        yield rows, queries.head[rows[first]], queries.relation[rows[first]], shared
+
+
 def rank(scorer: Scorer, queries: Triples, mixes: Sequence[Sequence[float]]) -> Array:
     """[mixes, queries]: the rank of each tail among all entities but the query's other known answers."""
-    keys = pair_key(queries.head, queries.relation)
-    order = np.argsort(keys, kind="stable")  # equal queries side by side share one row of scores
-    found = []
-    for rows in chunks(queries.size, len(scorer.entities)):
-        part = queries.take(order[rows])
-        _, first, shared = np.unique(keys[order[rows]], return_index=True, return_inverse=True)
-        signals = scorer.signals(part.head[first], part.relation[first])
+    order, found = [], []
+    for rows, heads, relations, shared in shared_rows(queries, len(scorer.entities)):
+        part, signals = queries.take(rows), scorer.signals(heads, relations)
+        order.append(rows)
         known, at = scorer.graph.known.of(part.head, part.relation), scorer.backbone.tensor(shared)
         gold = part.tail
         if scorer.only is not None:
@@ -42,7 +49,7 @@ def rank(scorer: Scorer, queries: Triples, mixes: Sequence[Sequence[float]]) -> 
             torch.stack([filtered_ranks(mixed(signals, mix).index_select(0, at), gold, known) for mix in mixes])
         )
     ranks = np.empty((len(mixes), queries.size))
-    ranks[:, order] = torch.cat(found, 1).cpu().numpy()
+    ranks[:, np.concatenate(order)] = torch.cat(found, 1).cpu().numpy()
     return ranks
 
 

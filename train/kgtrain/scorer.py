@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from kgcore.errors import KGError
 from kgcore.ragged import Array, Ragged
+from kgtrain.hardware import to_device
 from kgtrain.model import Model
 
 SCORES_AT_ONCE = 2**23
@@ -55,26 +56,36 @@ class Scorer:
     def scores(self, heads: Array, relations: Array) -> Tensor:
         return mixed(self.signals(heads, relations), self.model.mix.tolist())
 
+    def logits(self, heads: Array, relations: Array) -> Tensor:
+        scores, sharpness = self.scores(heads, relations), self.backbone.sharpness()
+        return scores if sharpness == 1 else scores.mul_(sharpness)
+
     def best(
         self, heads: Array, relations: Array, k: int, hidden: Ragged | None = None, allowed: Array | None = None
     ) -> tuple[Array, Array]:
         """The top `k` entities and their scores. One that is `hidden`, or not `allowed`, scores minus infinity."""
-        scores = self.scores(heads, relations)
-        if hidden is not None:
-            scores[self.backbone.tensor(hidden.owners()), self.backbone.tensor(hidden.values)] = -torch.inf
-        if allowed is not None:
-            scores.masked_fill_(self.backbone.tensor(~allowed), -torch.inf)
-        return _top(scores, k)
+        return top(hide(self.scores(heads, relations), hidden, allowed), k)
 
     def nearest(self, ids: Array, k: int) -> tuple[Array, Array]:
         """The `k` other entities nearest to each by cosine, and those cosines."""
         unit, found = F.normalize(self.entities, dim=-1), []
         for rows in chunks(len(ids), len(unit)):
             own = self.backbone.tensor(ids[rows])
-            found.append(_top((unit[own] @ unit.T).scatter_(1, own[:, None], -torch.inf), min(k, len(unit) - 1)))
+            found.append(top((unit[own] @ unit.T).scatter_(1, own[:, None], -torch.inf), min(k, len(unit) - 1)))
         return np.concatenate([ids for ids, _ in found]), np.concatenate([cosines for _, cosines in found])
 
 
-def _top(scores: Tensor, k: int) -> tuple[Array, Array]:
+def cells(rows: Ragged, device: torch.device) -> tuple[Tensor, Tensor]:
+    """An index into [queries, entities]."""
+    return to_device(rows.owners(), device), to_device(rows.values, device)
+
+
+def hide(scores: Tensor, hidden: Ragged | None, allowed: Array | None) -> Tensor:
+    if hidden is not None:
+        scores[cells(hidden, scores.device)] = -torch.inf
+    return scores if allowed is None else scores.masked_fill_(to_device(~allowed, scores.device), -torch.inf)
+
+
+def top(scores: Tensor, k: int) -> tuple[Array, Array]:
     values, indices = scores.topk(min(k, scores.shape[1]))
     return indices.cpu().numpy(), values.cpu().numpy()

@@ -5,46 +5,67 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from kgcore.artifact import Triples, concatenate, pair_key
+from kgcore.artifact import Triples, concatenate
 from kgcore.errors import KGError
 from kgcore.ragged import Array
-from kgtrain.backbones.simkgc import SimKGC
 from kgtrain.graph import Graph
-from kgtrain.runs import Run
-from kgtrain.scorer import Scorer, chunks
+from kgtrain.hardware import to_device
+from kgtrain.ranker.network import fold_of, of_folds
+from kgtrain.ranker.ranker import Ranker
+from kgtrain.ranker.shortlist import FLOOR, shortlist
+from kgtrain.ranking import shared_rows
+from kgtrain.runs.run import Run
+from kgtrain.scorer import Scorer
 
 MOST_TRIPLES = 5_000
 RIDGE = 1.0
+TAILS_A_ROW = 16
 
 Plausibility = Callable[[Array, Array, Array], tuple[Array, Array]]
 _fitted: "WeakKeyDictionary[Run, Plausibility]" = WeakKeyDictionary()
 
 
-def features(scorer: Scorer, triples: Triples) -> Array:
-    """[triples, 4]: for each direction, the answer's score and its log-probability among all entities."""
-    queries = triples.with_inverses()
-    _, first, shared = np.unique(pair_key(queries.head, queries.relation), return_index=True, return_inverse=True)
-    order = np.argsort(shared, kind="stable")
-    ascending, found = shared[order], np.empty((queries.size, 2))
-    scale = scorer.backbone.log_scale.exp().item() if isinstance(scorer.backbone, SimKGC) else 1.0
-    for rows in chunks(len(first), scorer.graph.entities):
-        scores = scorer.scores(queries.head[first[rows]], queries.relation[first[rows]]).mul_(scale)
-        these = order[slice(*np.searchsorted(ascending, [rows.start, rows.stop]))]
-        row = scorer.backbone.tensor(shared[these] - rows.start)
-        own = scores[row, scorer.backbone.tensor(queries.tail[these])]
-        found[these] = torch.stack([own, own - scores.logsumexp(1)[row]], 1).cpu().numpy()
+def features(answerer: Ranker | Scorer, triples: Triples, out_of_fold: bool = False) -> Array:
+    """[triples, 2·n]. For each direction: the model's score and log-probability, then any ranker's log-probability."""
+    queries, ranker = triples.with_inverses(), answerer if isinstance(answerer, Ranker) else None
+    found = np.empty((queries.size, 2 + (ranker is not None)))
+    for rows, heads, relations, shared in shared_rows(queries, answerer.graph.entities):
+        logits = ranker.logits(heads, relations) if ranker else [answerer.logits(heads, relations)]
+        device, tails = logits[0].device, queries.tail[rows]
+        row = to_device(shared, device)
+        own = logits[0][row, to_device(tails, device)]
+        found[rows, :2] = torch.stack([own, own - logits[0].logsumexp(1)[row]], 1).cpu().numpy()
+        if ranker:
+            folds = fold_of(heads[shared], tails) if out_of_fold else np.full(len(rows), -1)
+            found[rows, 2] = _ranker_log_probabilities(ranker, logits, heads, relations, shared, tails, folds)
     return np.concatenate(np.split(found, 2), 1)
+
+
+def _ranker_log_probabilities(
+    ranker: Ranker, logits: list[Tensor], heads: Array, relations: Array, shared: Array, tails: Array, folds: Array
+) -> Array:
+    """Of each tail beside its query's shortlist. `shared` ascends; a query with many tails takes several rows."""
+    place = np.arange(len(shared)) - np.searchsorted(shared, shared)
+    starts, slot = place % TAILS_A_ROW == 0, place % TAILS_A_ROW
+    row, query = starts.cumsum() - 1, shared[starts]
+    extra = np.full((len(query), slot.max() + 1), -1)
+    extra[row, slot] = tails
+    if len(query) > len(heads):
+        logits = [scores[to_device(query, ranker.device)] for scores in logits]
+    found = shortlist(ranker.evidence, logits, heads[query], relations[query], extra=extra)
+    scores = of_folds(ranker.by_fold(found, relations[query])[to_device(row, ranker.device)], folds).cpu().numpy()
+    listed, asked = np.split(scores, [-extra.shape[1]], 1)
+    return (asked[np.arange(len(slot)), slot] - np.logaddexp.reduce(listed, 1)).clip(FLOOR, 0)
 
 
 def corrupt(graph: Graph, triples: Triples, rng: np.random.Generator) -> Triples:
     """Swap each triple's head or tail for one that the relation has elsewhere. Known facts are dropped."""
     flip = rng.random(triples.size) < 0.5
     both = triples.with_inverses().take(np.arange(triples.size) + flip * triples.size)
-    by_relation = np.argsort(graph.pair_relation, kind="stable")
-    first, end = (
-        np.searchsorted(graph.pair_relation[by_relation], both.relation ^ 1, side) for side in ("left", "right")
-    )
+    offsets, by_relation = graph.pairs_of_relation
+    first, end = offsets[both.relation ^ 1], offsets[(both.relation ^ 1) + 1]
     usual = graph.pair_entity[
         by_relation[rng.integers(first, np.maximum(end, first + 1)).clip(max=len(by_relation) - 1)]
     ]
@@ -82,8 +103,11 @@ def calibrate(run: Run, negatives: Triples | None = None) -> Plausibility:
     if negatives is None and run in _fitted:
         return _fitted[run]
     # Nothing is fitted on another graph: its validation triples are held out too.
-    home = run.scorer if run.on_own_graph else Run(run.path, device=str(run.device)).scorer
-    scorer, rng, valid = run.scorer, np.random.default_rng(0), run.trained_on.triples("valid")
+    home = answerer = run.answerer
+    if not run.on_own_graph:
+        own = Run(run.path, device=str(run.device))
+        home = own.load_ranker(run.ranker_name) if run.ranker_name else own.scorer
+    rng, valid = np.random.default_rng(0), run.trained_on.triples("valid")
     valid = valid.take(rng.permutation(valid.size)[:MOST_TRIPLES])
     false = negatives if negatives is not None else corrupt(home.graph, valid, rng)
     if negatives is not None and not valid.size:
@@ -91,14 +115,14 @@ def calibrate(run: Run, negatives: Triples | None = None) -> Plausibility:
     log_odds = None
     if false.size:
         log_odds = fit_logistic(
-            features(home, concatenate(valid, false)), np.arange(valid.size + false.size) < valid.size
+            features(home, concatenate(valid, false), out_of_fold=True), np.arange(valid.size + false.size) < valid.size
         )
 
     def plausibility(heads: Array, relations: Array, tails: Array) -> tuple[Array, Array]:
-        x = features(scorer, Triples(heads, relations, tails))
-        return (
-            (x[:, 1::2].mean(1), np.full(len(x), np.nan)) if log_odds is None else (log_odds(x), sigmoid(log_odds(x)))
-        )
+        x = features(answerer, Triples(heads, relations, tails))
+        if log_odds is None:
+            return (x[:, x.shape[1] // 2 - 1] + x[:, -1]) / 2, np.full(len(x), np.nan)
+        return log_odds(x), sigmoid(log_odds(x))
 
     if negatives is None:
         _fitted[run] = plausibility

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,14 @@ from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import CANDIDATES, QUERIES
 from kgcore.reading.table import Source, read_table
 from kgtrain.answers.calibration import calibrate
-from kgtrain.backbones.simkgc import SimKGC
-from kgtrain.runs import Run, open_run
-from kgtrain.scorer import chunks
+from kgtrain.answers.explanation import Signal, explanations
+from kgtrain.backbones.textual import Textual
+from kgtrain.ranker.ranker import Ranker
+from kgtrain.runs.run import Run, open_run
+from kgtrain.scorer import Scorer, chunks
 from kgtrain.text.tokens import entity_text
+
+NUMBERS_AN_ANSWER = 32  # about, among the ranker's inputs
 
 Candidates = Sequence[str] | Source
 
@@ -28,6 +32,7 @@ class Answer(TypedDict):
     name: str
     score: float
     known: bool  # the graph already holds this fact
+    evidence: NotRequired[list[Signal]]
 
 
 def predict(
@@ -41,12 +46,14 @@ def predict(
     types: Sequence[str] = (),
     candidates: Candidates | None = None,
     known: bool = False,
+    explain: bool = False,
     artifact: str | Path | None = None,
     device: str | None = None,
 ) -> list[Answer]:
     """The best tails of `head`, or the best heads of `tail`. Facts in the graph are hidden unless `known` is set.
 
-    With a `description`, the head or tail is the name of a new entity, which only a text model can read.
+    With a `description`, the head or tail is the name of a new entity. The graph has no evidence on it, so a text
+    model answers alone. `explain` adds each signal's share of the score, and the facts behind it.
     """
     given = head if head is not None else tail
     if given is None or (head is not None and tail is not None):
@@ -56,17 +63,24 @@ def predict(
     relations = np.array([2 * opened.artifact.relations.find(relation) + (head is None)])
     allowed = _allowed(opened, types, candidates)
     if description is None:
-        heads = np.array([entities.find(given)])
-    elif isinstance(backbone := opened.scorer.backbone, SimKGC):
-        heads = np.array([backbone.tokens.describe_outsider(entity_text(given, description))])
+        answerer, heads = opened.answerer, np.array([entities.find(given)])
     else:
-        raise KGError(f"{opened.record.config.model} cannot read a description. Train a text model such as raa-kgc.")
-    _, answers, scores = _best(opened, heads, relations, k, allowed, known)
-    facts = opened.scorer.graph.known.of(heads, relations).values
-    return [
+        answerer = next((model for model in opened.models if model.reads_text), opened).scorer
+        if not isinstance(answerer.backbone, Textual):
+            raise KGError(
+                f"{opened.record.config.model} cannot read a description. Train a text model such as raa-kgc."
+            )
+        heads = np.array([answerer.backbone.tokens.describe_outsider(entity_text(given, description))])
+    _, answers, scores = _best(answerer, heads, relations, k, allowed, known)
+    facts = opened.graph.known.of(heads, relations).values
+    found = [
         Answer(entity=entities.ids[answer], name=entities.names[answer], score=score, known=bool(answer in facts))
         for answer, score in zip(answers.tolist(), scores.tolist())
     ]
+    if explain and found:
+        for answer, signals in zip(found, explanations(answerer, heads, relations, answers, scores)):
+            answer["evidence"] = signals
+    return found
 
 
 def predict_queries(
@@ -94,7 +108,7 @@ def predict_queries(
             relations[row] = 2 * graph.relations.find(relation) + (head in (None, "?"))
         except KGError as error:
             raise KGError(f"{rows.source}, {rows.place(row)}: {error}") from None
-    query, answers, scores = _best(opened, heads, relations, k, _allowed(opened, types, candidates), known)
+    query, answers, scores = _best(opened.answerer, heads, relations, k, _allowed(opened, types, candidates), known)
     rank = np.arange(len(query)) - np.searchsorted(query, query) + 1
     return pa.table(
         {"query": query + 1, "rank": rank, **_facts(opened, heads[query], relations[query], answers), "score": scores}
@@ -113,7 +127,7 @@ def missing_facts(
 ) -> pa.Table:
     """The likeliest facts of a relation that the graph lacks. `types` and `candidates` restrict their tails."""
     opened = open_run(run, artifact, device)
-    number, graph = 2 * opened.artifact.relations.find(relation), opened.scorer.graph
+    number, graph = 2 * opened.artifact.relations.find(relation), opened.graph
     # A model is never taught which entities can be heads at all, so only those like the known heads are asked.
     heads = graph.pair_entity[graph.pair_relation == number]
     kinds = opened.artifact.entities.table["type"]
@@ -122,7 +136,7 @@ def missing_facts(
     if not len(heads):
         raise KGError(f"{relation!r} has no training triple, so nothing is known of it. Choose another relation.")
     relations = np.full(len(heads), number)
-    query, tails, _ = _best(opened, heads, relations, k, _allowed(opened, types, candidates), known=False)
+    query, tails, _ = _best(opened.answerer, heads, relations, k, _allowed(opened, types, candidates), known=False)
     # Each head's scores have their own offset, so the shortlist is compared by calibrated plausibility.
     plausibility = calibrate(opened)
     scores, probabilities = plausibility(heads[query], relations[query], tails)
@@ -132,24 +146,25 @@ def missing_facts(
 
 
 def _best(
-    run: Run, heads: Array, relations: Array, k: int, allowed: Array | None, known: bool
+    answerer: Ranker | Scorer, heads: Array, relations: Array, k: int, allowed: Array | None, known: bool
 ) -> tuple[Array, Array, Array]:
     """The query, entity and score of each answer, best first within a query."""
     if k < 1:
         raise KGError(f"-k {k} must be at least 1.")
-    graph = run.scorer.graph
-    train = run.artifact.triples("train")
-    reflexive = np.isin(relations // 2, train.relation[train.head == train.tail] // 2)
+    graph = answerer.graph
+    reflexive = np.isin(relations // 2, graph.reflexive_relations)
 
     def found() -> Iterator[tuple[Array, Array, Array]]:
-        for rows in chunks(len(heads), graph.entities):
+        for rows in chunks(len(heads), max(graph.entities, NUMBERS_AN_ANSWER * min(k, graph.entities))):
             # The entity itself is no answer, unless the relation has self loops.
             owners = np.flatnonzero(~reflexive[rows] & (heads[rows] < graph.entities))
             hidden = heads[rows][owners]
             if not known:
                 facts = graph.known.of(heads[rows], relations[rows])
                 owners, hidden = np.concatenate([owners, facts.owners()]), np.concatenate([hidden, facts.values])
-            answers, scores = run.scorer.best(heads[rows], relations[rows], k, group(owners, hidden, 0), allowed)
+            answers, scores = answerer.best(
+                heads[rows], relations[rows], k, group(owners, hidden, rows.stop - rows.start), allowed
+            )
             shown = np.isfinite(scores)
             yield rows.start + np.nonzero(shown)[0], answers[shown], scores[shown]
 

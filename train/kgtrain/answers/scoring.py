@@ -12,7 +12,7 @@ from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import TRIPLES
 from kgcore.reading.table import Source, read_table
 from kgtrain.answers.calibration import calibrate
-from kgtrain.runs import Run, open_run
+from kgtrain.runs.run import Run, open_run
 
 log = logging.getLogger("kgcomplete")
 
@@ -44,7 +44,7 @@ def score(
     scores, probabilities = np.full((2, numbered.size), np.nan)
     scores[usable], probabilities[usable] = calibrate(opened, false)(*numbered.take(usable))
 
-    status = np.where(opened.scorer.graph.known.holds(numbered), "known", "new").astype(object)
+    status = np.where(opened.graph.known.holds(numbered), "known", "new").astype(object)
     for role, column in reversed(numbered._asdict().items()):
         status[column < 0] = f"unknown {role}"
     if not usable.all():

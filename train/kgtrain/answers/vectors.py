@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kgcore.atomic import is_vacant, publish
+from kgcore.atomic import publish, refuse_occupied
 from kgcore.errors import KGError
 from kgtrain.backbones.structural import Structural
-from kgtrain.runs import Run, open_run
+from kgtrain.runs.run import Run, open_run
 
 
 class Near(TypedDict):
@@ -24,8 +24,7 @@ def export(
 ) -> Path:
     """Write entity and relation vectors into the folder `out`, as Parquet with ids and names, and as .npy."""
     folder = Path(out)
-    if not is_vacant(folder):
-        raise KGError(f"{folder} already exists, and was left alone. Choose another --out.")
+    refuse_occupied(folder)
     opened = open_run(run, artifact, device)
     backbone, entities = opened.scorer.backbone, opened.artifact.entities.table.select(["id", "name", "type"])
     number = np.arange(2 * len(opened.artifact.relations))

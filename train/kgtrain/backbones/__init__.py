@@ -3,6 +3,7 @@
 from kgtrain.backbones.base import Backbone
 from kgtrain.backbones.bilinear import CP, ComplEx, DistMult
 from kgtrain.backbones.distance import HAKE, PairRE, RotatE, TransE
+from kgtrain.backbones.frozen import Frozen
 from kgtrain.backbones.simkgc import SimKGC
 
 BACKBONES: dict[str, type[Backbone]] = {
@@ -18,4 +19,5 @@ BACKBONES: dict[str, type[Backbone]] = {
     "raa-kgc": SimKGC,
     "inskgc": SimKGC,
     "pmd": SimKGC,
+    "frozen": Frozen,
 }

@@ -41,6 +41,7 @@ class Backbone(nn.Module):
     def __init__(self, config: Config, graph: Graph) -> None:
         super().__init__()
         self.config, self.graph = config, graph
+        self.memo: dict[str, Tensor] = {}  # what is costly to work out and never learned; a run stores it
 
     @property
     def device(self) -> torch.device:
@@ -76,6 +77,10 @@ class Backbone(nn.Module):
     def score_pairs(self, queries: Tensor, tails: Tensor) -> Tensor:
         """[...]: each query against its own tail."""
         return (queries * tails).sum(-1)
+
+    def sharpness(self) -> float:
+        """The factor that makes scores logits."""
+        return 1.0
 
     def logits(self, queries: Tensor, candidates: Tensor) -> Tensor:
         """Scores for a contrastive loss in which candidate i answers query i."""

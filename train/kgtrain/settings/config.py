@@ -106,6 +106,11 @@ class DistillConfig(Section, frozen=True):
     features: Annotated[float, Meta(ge=0, le=0.5)] = 0.1  # β
 
 
+class RankerConfig(Section, frozen=True):
+    enabled: bool = True
+    queries: Count = 50_000  # the most validation queries to fit on
+
+
 class Config(Section, frozen=True):
     model: str = "complex"
     dim: Count = 128
@@ -120,3 +125,4 @@ class Config(Section, frozen=True):
     raa: RaaConfig = RaaConfig()
     text: TextConfig = TextConfig()
     distill: DistillConfig = DistillConfig()
+    ranker: RankerConfig = RankerConfig()

@@ -13,6 +13,7 @@ SPARSE_DEGREE = 5  # below it, a sampled softmax does as well as the full one
 DENSE_DEGREE = 50
 OPERATIONS = 9.5e13  # what one run on a larger graph may cost: about a quarter of an hour on two cores
 MOST_WEIGHTS = 6e8  # in the entity table
+FROZEN_TRIPLES_SEEN = 2e6
 FEWEST_SEARCH_TRIPLES = 100  # fewer validation triples cannot tell two settings apart
 
 
@@ -118,6 +119,10 @@ def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
         "saca.subject_share": 0.25,
         "saca.warmup": 0.8,
     }
+    if wanted.model == "frozen":
+        settings |= {"train.epochs": int(np.clip(FROZEN_TRIPLES_SEEN / graph.edges, 1, 20)), "train.rate": 2e-3}
+        settings |= {"train.batch": int(np.clip(graph.edges // 32, 8, 1024)), "train.validations": 5}
+        settings |= {"text.neighbor_names": 0, "text.rerank_hops": 0, "raa.source": "vectors"}
     if wanted.model == "pmd":
         layers, mask_rate = pmd_stages(wanted.text.encoder)[-1]
         settings |= {"distill.enabled": True, "text.layers": layers, "text.mask_rate": mask_rate}

@@ -39,6 +39,12 @@ def _refuse_meaningless(config: Config) -> None:
         raise KGError(
             f"{stray[0]} is a setting of {kind} models, and {config.model} is not one. Drop it, or change --model."
         )
+    rereads = config.raa.source == "text" or config.text.neighbor_names or config.text.mask_rate
+    if config.model == "frozen" and (rereads or config.distill.enabled):
+        raise KGError(
+            "frozen reads each text once, so it has no use for raa.source=text, text.neighbor_names, text.mask_rate "
+            "or distill.enabled. Drop that, or use --model simkgc."
+        )
     if config.model == "raa-kgc" and not config.raa.enabled:
         raise KGError("raa-kgc without RAA is simkgc. Use --model simkgc.")
     if config.saca.enabled and not (config.saca.alpha or config.saca.beta or config.saca.dissimilarity):

@@ -93,6 +93,15 @@ class Tokens:
         budgets = config.max_tokens, min(config.relation_tokens, config.max_tokens // 2), config.anchor_tokens
         return Inputs(*_assemble(self.pieces, *columns, *budgets))
 
+    def phrases(self, relations: Array) -> Inputs:
+        """Each relation alone."""
+        none, nobody = (
+            np.full(len(relations), -1),
+            Ragged(np.zeros(relations.max() + 2, np.int64), np.empty(0, np.int32)),
+        )
+        pieces = self.pieces._replace(entities=self.pieces.relations, padding=nobody)
+        return Inputs(*_assemble(pieces, relations, none, none, none, self.config.max_tokens, 0, 0))
+
     def masked(self, inputs: Inputs, rate: float, seed: int) -> Inputs:
         """Replace about `rate` of the inner tokens with the mask token. Equal inputs stay equal."""
         position = np.arange(inputs.tokens.shape[1])

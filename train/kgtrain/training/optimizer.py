@@ -35,7 +35,8 @@ def _touched_rows(grad: Tensor, distinct: bool) -> tuple[Tensor, Tensor]:
 
 class Optimizer:
     def __init__(self, model: nn.Module, config: TrainConfig) -> None:
-        self.config, self.parameters = config, dict(model.named_parameters())
+        self.config = config
+        self.parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self.tables = tables_of(model)
         self.state: dict[str, Tensor] = {}  # by "slot/parameter name", ready to be saved
         for name, parameter in self.parameters.items():

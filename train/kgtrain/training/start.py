@@ -15,7 +15,9 @@ from kgtrain.backbones import BACKBONES
 from kgtrain.graph import Graph
 from kgtrain.hardware import choose_device, is_out_of_memory, uses_bfloat16
 from kgtrain.model import Model
-from kgtrain.runs import RECORD, Record, Run, create_run, finish_run, read_run_record
+from kgtrain.runs.record import RECORD, Record, read_run_record
+from kgtrain.runs.run import Run
+from kgtrain.runs.writing import create_run, finish_run
 from kgtrain.settings.config import Config
 from kgtrain.settings.defaults import search_space
 from kgtrain.settings.overrides import Overrides, apply, flatten, read_recipe
@@ -49,17 +51,20 @@ def run(
     """Train a model. The named options win over `settings`, those over the `recipe`, and that over the defaults."""
     named: Overrides = {"model": model, "raa.enabled": raa, "saca.enabled": saca, "text.encoder": encoder}
     named |= {"train.epochs": epochs, "dim": dim, "seed": seed}
+    earlier = Path(recipe) if recipe is not None and Path(recipe, RECORD).exists() else None
     asked = (
-        _recipe(recipe) | flatten(settings or {}) | {key: value for key, value in named.items() if value is not None}
+        _recipe(recipe, earlier)
+        | flatten(settings or {})
+        | {key: value for key, value in named.items() if value is not None}
     )
     graph = Graph(artifact if isinstance(artifact, Artifact) else Artifact(artifact))
-    graph.artifact.check_digests()
+    graph.artifact.verify()
     place = choose_device(device)
     resuming = resume and out is not None and Path(out, RECORD).exists()
     config = read_run_record(Path(str(out))).config if resuming else resolve(asked, graph, place.type == "cuda")
     folder = Path(out) if out is not None else _default_folder(graph.artifact, config, resume)
     try:
-        _run_in(folder, config, asked, graph, place, resume)
+        _run_in(folder, config, asked, graph, place, resume, earlier)
     except KeyboardInterrupt:
         if (folder / RECORD).exists():
             log.warning("Stopped. To go on, add: --out %s --resume", folder)
@@ -75,11 +80,11 @@ def run(
     return Run(folder, device=device)
 
 
-def _recipe(recipe: str | Path | None) -> Overrides:
+def _recipe(recipe: str | Path | None, earlier: Path | None) -> Overrides:
     """An earlier run serves as a recipe too: its settings, with what its validation chose."""
-    if recipe is None or not Path(recipe, RECORD).exists():
+    if earlier is None:
         return {} if recipe is None else read_recipe(recipe)
-    record = read_run_record(Path(recipe))
+    record = read_run_record(earlier)
     return flatten(record.config) | record.choices
 
 
@@ -94,7 +99,15 @@ def _default_folder(artifact: Artifact, config: Config, resume: bool) -> Path:
     return numbered(next(number for number in count(1) if not numbered(number).exists()) - resume)
 
 
-def _run_in(folder: Path, config: Config, asked: Overrides, graph: Graph, device: torch.device, resume: bool) -> None:
+def _run_in(
+    folder: Path,
+    config: Config,
+    asked: Overrides,
+    graph: Graph,
+    device: torch.device,
+    resume: bool,
+    earlier: Path | None = None,
+) -> None:
     with exclusive(folder.resolve()):
         if is_vacant(folder):
             space = {key: values for key, values in search_space(config, graph).items() if key not in asked}
@@ -108,7 +121,7 @@ def _run_in(folder: Path, config: Config, asked: Overrides, graph: Graph, device
             way_out = "Add --resume to go on with it, or choose" if (folder / RECORD).exists() else "Choose"
             raise KGError(f"{folder} already exists, and was left alone. {way_out} another --out.")
         if not record.finished:
-            _train(folder, record, graph, device)
+            _train(folder, record, graph, device, earlier)
 
 
 def _record_to_resume(folder: Path, asked: Overrides, artifact: Artifact) -> Record:
@@ -125,7 +138,7 @@ def _record_to_resume(folder: Path, asked: Overrides, artifact: Artifact) -> Rec
     return record
 
 
-def _train(folder: Path, record: Record, graph: Graph, device: torch.device) -> None:
+def _train(folder: Path, record: Record, graph: Graph, device: torch.device, earlier: Path | None) -> None:
     config = record.config
     model = Model(config, graph)  # before the folder exists, so that a bad encoder leaves nothing behind
     if is_vacant(folder):
@@ -159,4 +172,4 @@ def _train(folder: Path, record: Record, graph: Graph, device: torch.device) -> 
         log.warning(
             "No entity has a name or description, so the encoder reads their ids. Build with --entities to add text."
         )
-    finish_run(folder, record, model, train(model, Checkpoints(folder / "checkpoints")))
+    finish_run(folder, record, model, train(model, Checkpoints(folder / "checkpoints")), earlier)

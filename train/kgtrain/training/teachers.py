@@ -14,6 +14,7 @@ def needs_teacher(config: Config) -> bool:
 
 
 def teacher_config(config: Config) -> Config:
+    config = apply(config, {"ranker.enabled": False})
     if not config.distill.enabled:
         return apply(config, {"model": "simkgc", "text.hard_negatives": 0})
     stages = pmd_stages(config.text.encoder)
