@@ -6,8 +6,6 @@ For the two-hop views it searches a random share of the rows, and only its time 
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,9 +16,9 @@ import scipy.sparse as sp
 from kgcore.artifact import Artifact
 from kgcore.schema import VIEWS
 from kgprep.graph import inverse_graph
-from kgprep.proximity.peers import top_peers
-from kgprep.proximity.views import contexts_by_view
-from measure import header, in_own_process, row, seconds
+from kgprep.proximity.peers import find_peers
+from kgprep.proximity.views import Views
+from measure import command, header, in_own_process, row, seconds
 
 THREADS = len(os.sched_getaffinity(0))
 
@@ -77,28 +75,16 @@ def theirs(path, view, share):
 def ours(path, view):
     artifact = Artifact(path)
     graph = inverse_graph(artifact.triples("train"), artifact.manifest.entities)
+    settings = artifact.manifest.settings
     with ThreadPoolExecutor(THREADS) as pool:
 
         def search():
-            contexts = next(contexts for name, contexts in contexts_by_view(graph, 2, pool) if name == view)
-            top_peers(contexts, artifact.peer_slots(view), 0, pool)
+            with tempfile.TemporaryDirectory() as scratch:
+                contexts = Views(graph, settings, True, pool).get(view)
+                blocks, _ = find_peers(view, contexts, settings, Path(scratch), pool, None)
+                blocks.of(slice(0, len(contexts.row_of_subject)))
 
         return seconds(search, 5 if view.endswith("first") else 3)
-
-
-def whole_build(dataset, out):
-    """Seconds and peak bytes of the command, start-up included."""
-    command = [Path(sys.executable).with_name("kgprep"), "build", "--dataset", dataset, "--out", out]
-    usage = []
-
-    def build():
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, used = os.wait4(process.pid, 0)
-        assert status == 0, f"{command} failed"
-        usage.append(used.ru_maxrss * 1024)
-
-    build()  # kernels compile once
-    return seconds(build), usage[-1]
 
 
 def main():
@@ -108,7 +94,8 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "artifact")
-        total, peak = whole_build(options.dataset, path)
+        command("kgprep", "build", "--dataset", "brick", "--out", path)  # kernels compile once
+        total, peak = command("kgprep", "build", "--dataset", options.dataset, "--out", path)
         header("View", "kgprep", "similaripy", "Ratio")
         peer_times = {}
         for view in VIEWS:

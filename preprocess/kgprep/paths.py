@@ -16,7 +16,6 @@ from kgprep.graph import InverseGraph
 PROPOSING_WORK, MEASURING_WORK = 1e8, 4e8
 MOST_FOR_ONE_RELATION = 0.05  # of either
 MOST_PROPOSED, MOST_KEPT = 400, 150  # paths of one relation
-FEWEST_HITS = 2
 FIRST_EDGES, SECOND_EDGES, LAST_EDGES = 24, 48, 2000  # tried at each hop between the ends of a sampled triple
 MOST_FINDS = 2**18
 
@@ -40,7 +39,7 @@ def predictive_paths(graph: InverseGraph, seed: int, pool: Executor) -> dict[str
         # From the other end of the sample, so that where it is large a path is not measured on what suggested it.
         sample = pairs[::-1].copy(), heads[::-1].copy()
         reached, hits = _measure(edges, *sample, steps, Walks.for_paths(len(steps), edges), share * MEASURING_WORK)
-        worth = (hits >= FEWEST_HITS) * hits**1.5 / (reached + 5)
+        worth = hits**1.5 / (reached + 5)
         kept = np.sort(np.argsort(-worth, kind="stable")[: min(MOST_KEPT, np.count_nonzero(worth))])
         return np.column_stack([np.full(len(kept), relation), steps[kept], reached[kept], hits[kept]])
 
@@ -118,15 +117,15 @@ def _between_ends(edges: Edges, edge_pair: Array, pairs: Array, heads: Array, wo
 def _measure(edges: Edges, pairs: Array, heads: Array, steps: Array, walks: Walks, work: float) -> tuple[Array, Array]:
     """How many ends each path reaches from these heads, and how many of them are answers."""
     reached, hits = np.zeros(len(steps), np.int64), np.zeros(len(steps), np.int64)
-    answered_by = np.full(len(edges.first_pair), -1, np.int32)
+    answered_by = np.zeros(len(edges.first_pair), np.int32)  # the last pair, plus one, that each entity answered
     for pair, head in zip(pairs, heads):
         if work < 0:
             break
         work -= follow(edges, head, steps, walks)
         for answer in edges.tails[edges.offsets[pair] : edges.offsets[pair + 1]]:
-            answered_by[answer] = pair
+            answered_by[answer] = pair + 1
         for path in range(len(steps)):
             reached[path] += walks.bounds[path + 1] - walks.bounds[path]
             for end in range(walks.bounds[path], walks.bounds[path + 1]):
-                hits[path] += answered_by[walks.ends[end]] == pair
+                hits[path] += answered_by[walks.ends[end]] == pair + 1
     return reached, hits

@@ -1,7 +1,9 @@
 """An open artifact. Its numeric tables are views of the mapped files."""
 
-import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kgcore.columns import damaged, map_columns
-from kgcore.manifest import MANIFEST, digest_of, read_manifest
+from kgcore import checks
+from kgcore.columns import damaged, map_columns, map_file, open_parquet
+from kgcore.manifest import ARTIFACT, MANIFEST, Part
 from kgcore.ragged import Array, Ragged, find_sorted
-from kgcore.schema import ENTITY_VIEW, NUMERIC_TABLES, OPTIONAL_TABLES, TEXT_TABLES, Split, View
+from kgcore.schema import NUMERIC_TABLES, OPTIONAL_TABLES, TEXT_TABLES, Split, View
 from kgcore.vocabulary import Vocabulary
 
 
@@ -46,41 +49,68 @@ def pair_key(entity: Array, relation: Array) -> Array:
 class Artifact:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self.manifest = read_manifest(self.path)
-        if missing := sorted({*TEXT_TABLES, *NUMERIC_TABLES} - OPTIONAL_TABLES - {*self.manifest.tables}):
-            raise damaged(self.path / MANIFEST, f"it lists no table {missing[0]!r}")
-        # Everything is mapped now, so that a later rebuild of the folder cannot mix two versions.
+        text = ARTIFACT.read_bytes(self.path)
+        self.manifest = ARTIFACT.decode(text, str(self.path))
+        tables, known = self.manifest.tables, {*TEXT_TABLES, *NUMERIC_TABLES}
+        if odd := sorted((known ^ {*tables}) - OPTIONAL_TABLES):
+            raise damaged(self.path / MANIFEST, f"it lists {'no' if odd[0] in known else 'a strange'} table {odd[0]!r}")
+        # Every file is mapped now and never opened again, so a later rebuild of the folder changes nothing here.
+        self.files = {part.path: map_file(self.path / part.path) for part in self.manifest.parts()}
+        self.files[MANIFEST] = memoryview(text)
         self.parts = {
-            name: [map_columns(self.path / part.path, dtypes, part.rows) for part in self.manifest.tables[name].parts]
+            name: [map_columns(self.path / p.path, self.files[p.path], dtypes, p.rows) for p in tables[name].parts]
             for name, dtypes in NUMERIC_TABLES.items()
-            if name in self.manifest.tables
+            if name in tables
         }
-        self._text_files = {name: self._map_text(name) for name in TEXT_TABLES}
-
-    def _map_text(self, name: str) -> pq.ParquetFile:
-        path = self.path / self.manifest.tables[name].parts[0].path
-        try:
-            return pq.ParquetFile(path, memory_map=True)
-        except (OSError, pa.ArrowException) as error:
-            raise damaged(path, str(error)) from None
+        self._verified = False
 
     def copy_to(self, folder: Path) -> None:
         folder.mkdir(parents=True)
-        for name in [MANIFEST, *(part.path for part in self.manifest.parts())]:
-            shutil.copyfile(self.path / name, folder / name)
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
 
-    def verify(self) -> None:
-        for part in self.manifest.parts():
-            if digest_of(self.path / part.path) != part.sha256:
-                raise damaged(self.path / part.path, "its SHA-256 differs from the manifest's")
+    def verify(self, deep: bool = False) -> None:
+        """Check digests, sizes, ranges and order, once. `deep` also hashes the values and redoes the anchors."""
+        if self._verified and not deep:
+            return
+        if not checks.fingerprint_holds(self):
+            raise damaged(self.path / MANIFEST, "its fingerprint is not that of its settings and tables")
+        with ThreadPoolExecutor() as pool:
+            for part, whole in zip(self.manifest.parts(), pool.map(self.is_whole, self.manifest.parts())):
+                if not whole:
+                    raise damaged(self.path / part.path, "its SHA-256 differs from the manifest's")
+        for name in TEXT_TABLES.keys() & self.manifest.tables.keys():
+            file = self._text_file(name)
+            if (tuple(file.schema.names), file.metadata.num_rows) != (TEXT_TABLES[name], self.rows(name)):
+                raise damaged(self._path_of(name), f"expected {self.rows(name):,} rows of {TEXT_TABLES[name]}")
+        for name, cause in chain(checks.faults(self), checks.deep_faults(self) if deep else ()):
+            raise damaged(self._path_of(name), cause)
+        self._verified = True
+
+    def is_whole(self, part: Part) -> bool:
+        return sha256(self.files[part.path]).hexdigest() == part.sha256
+
+    def rows(self, table: str) -> int:
+        return sum(part.rows for part in self.manifest.tables[table].parts) if table in self.manifest.tables else 0
+
+    def _path_of(self, table: str) -> Path:
+        return self.path / self.manifest.tables[table].parts[0].path
+
+    def _text_file(self, table: str) -> pq.ParquetFile:
+        return open_parquet(self._path_of(table), self.files[self._path_of(table).name])
+
+    def text(self, table: str) -> pa.Table:
+        if not self._verified and not self.is_whole(self.manifest.tables[table].parts[0]):
+            raise damaged(self._path_of(table), "its SHA-256 differs from the manifest's")
+        return self._text_file(table).read()
 
     @cached_property
     def entities(self) -> Vocabulary:
-        return Vocabulary("entity", self._text_files["entities"].read())
+        return Vocabulary("entity", self.text("entities"))
 
     @cached_property
     def relations(self) -> Vocabulary:
-        return Vocabulary("relation", self._text_files["relations"].read())
+        return Vocabulary("relation", self.text("relations"))
 
     def relation_numbers_in(self, other: "Artifact") -> Array:
         """The number that each relation and inverse has in another graph, or a negative one."""
@@ -101,16 +131,15 @@ class Artifact:
         return Ragged(self.column("anchor_offsets", "offset"), self.column("anchors", "tail"))
 
     @cached_property
-    def _pair_keys(self) -> Array:
+    def pair_keys(self) -> Array:
         return pair_key(self.column("pairs", "entity"), self.column("pairs", "relation"))
 
     def find_pairs(self, entity: Array, relation: Array) -> Array:
         """The row of each (entity, relation) in the pairs table, or -1 where it has no training tail."""
-        return find_sorted(self._pair_keys, pair_key(entity, relation))
+        return find_sorted(self.pair_keys, pair_key(entity, relation))
 
     def peer_slots(self, view: View) -> int:
-        settings = self.manifest.settings
-        return settings.entity_peers if view in ENTITY_VIEW.values() else settings.pair_peers
+        return self.manifest.settings.peer_slots(view)
 
     def peers(self, view: View, subjects: Array, k: int) -> tuple[Array, Array]:
         """The best peers and their similarities, each [subjects, at most k]. An unused slot holds -1 and 0."""

@@ -18,7 +18,8 @@ PHYSICAL_TYPES = {"int32": "INT32", "int64": "INT64", "float32": "FLOAT"}
 PAGE_HEADER_BYTES = range(17, 34)  # one data page's header with no statistics; two would not fit
 
 
-def write_columns(path: Path, columns: Mapping[str, Array]) -> None:
+def write_columns(path: Path, columns: Mapping[str, Array]) -> dict[str, Array]:
+    """Return the columns as mapped from the new file."""
     fields = [pa.field(name, pa.from_numpy_dtype(values.dtype), nullable=False) for name, values in columns.items()]
     table = pa.table(dict(columns), schema=pa.schema(fields))
     rows = max(table.num_rows, 1)
@@ -36,24 +37,39 @@ def write_columns(path: Path, columns: Mapping[str, Array]) -> None:
         row_group_size=rows,
     )
     # A wrong layout would read as wrong numbers, silently.
-    mapped = map_columns(path, {name: values.dtype.name for name, values in columns.items()}, table.num_rows)
+    mapped = map_columns(
+        path, map_file(path), {name: values.dtype.name for name, values in columns.items()}, table.num_rows
+    )
     if not all(np.array_equal(mapped[name], values) for name, values in columns.items()):
         raise KGError(f"{path}: pyarrow {pa.__version__} wrote a layout that cannot be mapped. Use another version.")
+    return mapped
 
 
-def map_columns(path: Path, dtypes: Mapping[str, str], rows: int) -> dict[str, Array]:
-    """Read-only, possibly unaligned views of the file's columns."""
+def map_file(path: Path) -> memoryview:
     try:
-        metadata = pq.read_metadata(path)
-    except (OSError, pa.ArrowException) as error:
+        return np.memmap(path, mode="r").data
+    except FileNotFoundError:
+        raise damaged(path, "there is no such file") from None
+    except ValueError:
+        raise damaged(path, "it is empty") from None
+
+
+def open_parquet(path: Path, file: memoryview) -> pq.ParquetFile:
+    try:
+        return pq.ParquetFile(pa.BufferReader(file))
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise damaged(path, str(error)) from None
+
+
+def map_columns(path: Path, file: memoryview, dtypes: Mapping[str, str], rows: int) -> dict[str, Array]:
+    """Read-only, possibly unaligned views of the columns in `file`, which holds the bytes at `path`."""
+    metadata = open_parquet(path, file).metadata
     found = [(column.name, column.physical_type, column.max_definition_level) for column in metadata.schema]
     if found != [(name, PHYSICAL_TYPES[dtype], 0) for name, dtype in dtypes.items()] or metadata.num_rows != rows:
         raise damaged(path, f"expected {rows} rows of the required columns {dict(dtypes)}")
     if rows == 0:
         return {name: np.empty(0, dtype) for name, dtype in dtypes.items()}
 
-    file = np.memmap(path, mode="r")
     views = {}
     for index, (name, dtype) in enumerate(dtypes.items()):
         chunk = metadata.row_group(0).column(index)

@@ -1,5 +1,6 @@
 """What the two command lines share: dispatch, errors without tracebacks, and output."""
 
+import errno
 import io
 import logging
 import os
@@ -12,7 +13,12 @@ from typing import Any
 
 from kgcore.errors import KGError
 
-TRAIN_EXTRA = {"torch", "transformers", "safetensors"}
+EXTRA_OF_MODULE = {
+    **dict.fromkeys(["torch", "transformers", "safetensors", "optuna"], "train"),
+    **dict.fromkeys(["matplotlib", "sklearn", "scipy", "jinja2"], "report"),
+    "distributed": "cluster",
+    "tensorboard": "tensorboard",
+}
 
 
 def subcommands(parser: ArgumentParser) -> Callable[[str, Callable[..., None], str], ArgumentParser]:
@@ -69,13 +75,15 @@ def dispatch(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
         print(f"{parser.prog}: interrupted", file=sys.stderr)
         return 130
     except ModuleNotFoundError as error:
-        if error.name not in TRAIN_EXTRA:
+        if (extra := EXTRA_OF_MODULE.get(str(error.name).partition(".")[0])) is None:
             raise
-        message = f'this command needs {error.name}. In the kgcomplete checkout, run: pip install ".[train]"'
+        message = f'this command needs {error.name}. In the kgcomplete checkout, run: pip install ".[{extra}]"'
     except MemoryError:
         message = "out of memory. Use a smaller input, or a machine with more."
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message += ". Earlier results are whole. Free some disk space, then run the command again."
     except KGError as error:
         message = str(error)
     finally:

@@ -1,17 +1,22 @@
 """manifest.json: what an artifact holds, and what went into it."""
 
+from collections.abc import Mapping, Sequence
 from hashlib import file_digest, sha256
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from kgcore.errors import KGError
-from kgcore.schema import Split, View
+from kgcore.schema import ENTITY_VIEW, Split, View
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
+FORMAT_1 = ("hops", "entity_peers", "pair_peers", "seed", "inductive")  # the settings that it had
+
+
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -20,12 +25,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     pair_peers: Annotated[int, Meta(ge=1, le=1000)] = 10
     seed: Annotated[int, Meta(ge=0)] = 0
     inductive: bool = False  # valid and test hold only new entities, and each is ranked among its own
+    budget: Annotated[float, Meta(gt=0, le=1e18)] = 1e11  # steps of exact search for one view
+    memory: Annotated[float, Meta(gt=0, le=1e6)] = 8.0  # GiB for the search
+    max_frequency: Annotated[int, Meta(ge=2)] | None = None  # drop a context element that more subjects hold
+    keep: Annotated[float, Meta(gt=0, le=1)] = 1.0  # the share of training triples kept
+
+    def peer_slots(self, view: View) -> int:
+        return self.entity_peers if view in ENTITY_VIEW.values() else self.pair_peers
 
 
 class Part(Struct, frozen=True):
     path: Annotated[str, Meta(pattern=r"^[a-z0-9_-]+\.parquet$")]  # a bare name, so it cannot point outside
     rows: int
-    sha256: str
+    sha256: Digest
 
 
 class Table(Struct, frozen=True):
@@ -37,6 +49,8 @@ class ViewSummary(Struct, frozen=True):
     subjects: int  # those with a context
     mean_context: float
     method: str = "exact"
+    recall: float | None = None  # on a sample: the share of the best ten's summed similarity that the peers hold
+    recall_among: float | None = None  # the share of all subjects that those best ten were sought among
 
 
 class Contents(Struct, frozen=True, kw_only=True):
@@ -49,11 +63,12 @@ class Contents(Struct, frozen=True, kw_only=True):
     views: dict[View, ViewSummary]
     inputs: dict[str, str]  # role -> sha256
     notes: list[str]  # what was guessed, skipped, merged or found
+    stages: dict[str, str] = {}  # a digest of all that went into a table, or under "build" into the whole
 
 
 class Manifest(Contents, frozen=True, kw_only=True, tag="kgcomplete-artifact", tag_field="format"):
     version: int
-    fingerprint: str
+    fingerprint: Digest
     tables: dict[str, Table]
 
     def parts(self) -> list[Part]:
@@ -61,9 +76,31 @@ class Manifest(Contents, frozen=True, kw_only=True, tag="kgcomplete-artifact", t
         return [part for table in self.tables.values() for part in table.parts]
 
 
-def fingerprint(settings: Settings, tables: dict[str, Table]) -> str:
+def fingerprint(settings: Settings, tables: dict[str, Table], version: int = FORMAT_VERSION) -> str:
+    stated = {key: value for key, value in msgspec.structs.asdict(settings).items() if version > 1 or key in FORMAT_1}
     values = {name: table.values_sha256 for name, table in tables.items()}
-    return sha256(msgspec.json.encode([settings, values], order="sorted")).hexdigest()
+    return digest_of_value([stated, values])
+
+
+def digest_of_value(value: object) -> str:
+    return sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+def text_digest(table: Any) -> str:
+    """Of an Arrow table's values."""
+    values = sha256()
+    for column in table.columns:
+        values.update(msgspec.json.encode(column.to_pylist()))
+    return values.hexdigest()
+
+
+def numeric_digest(parts: Sequence[Mapping[str, Any]]) -> str:
+    """Column by column, so that it does not depend on where a table is cut."""
+    values = sha256()
+    for column in parts[0]:
+        for part in parts:
+            values.update(part[column].view("uint8"))
+    return values.hexdigest()
 
 
 def digest_of(path: Path) -> str:
@@ -79,27 +116,42 @@ class _Header(Struct):
 Record = TypeVar("Record", bound=Struct)
 
 
-def read_record(path: Path, record: type[Record], newest: int, kind: str, remedy: str) -> Record:
-    """Decode the versioned JSON file that marks its folder as `kind`, such as "an artifact"."""
-    folder = path.parent
-    if not path.is_file():
-        cause = f"it has no {path.name}" if folder.is_dir() else "there is no such folder"
-        raise KGError(f"{folder} is not {kind}: {cause}. {remedy}")
-    text = path.read_bytes()
-    try:
-        header = msgspec.json.decode(text, type=_Header)
-        if header.format == record.__struct_config__.tag and header.version > newest:
+class Format(NamedTuple, Generic[Record]):
+    """A versioned JSON file that marks its folder as being of some kind, such as "an artifact"."""
+
+    file: str
+    record: type[Record]
+    newest: int
+    kind: str
+    remedy: str
+
+    def read(self, folder: Path) -> Record:
+        return self.decode(self.read_bytes(folder), str(folder))
+
+    def read_bytes(self, folder: Path) -> bytes:
+        if not (folder / self.file).is_file():
+            cause = f"it has no {self.file}" if folder.is_dir() else "there is no such folder"
+            raise KGError(f"{folder} is not {self.kind}: {cause}. {self.remedy}")
+        return (folder / self.file).read_bytes()
+
+    def decode(self, text: bytes, place: str) -> Record:
+        try:
+            header = msgspec.json.decode(text, type=_Header)
+            if header.format == self.record.__struct_config__.tag and header.version > self.newest:
+                raise KGError(
+                    f"{place} has format version {header.version}, and this kgcomplete reads up to {self.newest}. "
+                    "Upgrade it."
+                )
+            return msgspec.json.decode(text, type=self.record)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise KGError(
-                f"{folder} has format version {header.version}, and this kgcomplete reads up to {newest}. Upgrade it."
-            )
-        return msgspec.json.decode(text, type=record)
-    except msgspec.DecodeError as error:
-        raise KGError(f"{folder} is not {kind}, or its {path.name} is damaged ({error}). {remedy}") from None
+                f"{place} is not {self.kind}, or its {self.file} is damaged ({error}). {self.remedy}"
+            ) from None
 
 
 def encode_record(record: Struct) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record, order="deterministic"), indent=2) + b"\n"
 
 
-def read_manifest(folder: Path) -> Manifest:
-    return read_record(folder / MANIFEST, Manifest, FORMAT_VERSION, "an artifact", "Make one with `kgprep build`.")
+ARTIFACT = Format(MANIFEST, Manifest, FORMAT_VERSION, "an artifact", "Make one with `kgprep build`.")
+read_manifest, decode_manifest = ARTIFACT.read, ARTIFACT.decode

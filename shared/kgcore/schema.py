@@ -14,6 +14,7 @@ VIEWS: tuple[View, ...] = (*ENTITY_VIEW.values(), *PAIR_VIEW.values())
 TEXT_TABLES = {
     "entities": ("id", "name", "description", "type"),
     "relations": ("id", "name", "phrase"),
+    "classes": ("id",),
 }
 NUMERIC_TABLES: dict[str, dict[str, str]] = {
     **{split: {"head": "int32", "relation": "int32", "tail": "int32"} for split in SPLITS},
@@ -22,5 +23,6 @@ NUMERIC_TABLES: dict[str, dict[str, str]] = {
     "anchors": {"pair": "int32", "tail": "int32"},
     **{f"peers_{view}": {"peer": "int32", "similarity": "float32"} for view in VIEWS},
     "paths": dict.fromkeys(["relation", "first", "second", "third", "reached", "hits"], "int32"),
+    "labels": dict.fromkeys(["entity", "label", "split"], "int32"),
 }
-OPTIONAL_TABLES = {"paths"}  # one that is not listed reads as empty
+OPTIONAL_TABLES = {"paths", "labels", "classes"}  # one that is not listed reads as empty

@@ -1,7 +1,6 @@
 """Writing an artifact."""
 
-from collections.abc import Mapping
-from hashlib import sha256
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -10,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgcore import columns
-from kgcore.atomic import exclusive, is_vacant, publish
+from kgcore.artifact import Artifact
+from kgcore.atomic import is_vacant
 from kgcore.errors import KGError
 from kgcore.manifest import (
     FORMAT_VERSION,
@@ -22,7 +22,9 @@ from kgcore.manifest import (
     digest_of,
     encode_record,
     fingerprint,
+    numeric_digest,
     read_manifest,
+    text_digest,
 )
 from kgcore.ragged import Array
 from kgcore.schema import NUMERIC_TABLES, TEXT_TABLES
@@ -41,46 +43,47 @@ def check_replaceable(folder: Path) -> None:
         raise KGError(f"{folder} also holds {foreign[0]}, which a rebuild would delete. Move it, or change --out.")
 
 
-def write_artifact(
-    folder: Path, contents: Contents, text: Mapping[str, pa.Table], numeric: Mapping[str, Mapping[str, Array]]
-) -> None:
-    """A numeric column may be [subjects, slots]: it is flattened, and no subject is cut across parts."""
-    with exclusive(folder.resolve()), publish(folder) as draft:
-        check_replaceable(folder)
+class Writer:
+    """Fills a draft folder one table at a time, so that no more than one need be in memory."""
+
+    def __init__(self, draft: Path) -> None:
         draft.mkdir()
-        tables = {name: _write_text(draft, name, text[name]) for name in TEXT_TABLES}
-        tables |= {name: _write_numeric(draft, name, numeric[name]) for name in NUMERIC_TABLES}
+        self.folder = draft
+        self.tables: dict[str, Table] = {}
+
+    def text(self, name: str, table: pa.Table) -> None:
+        schema = pa.schema([(column, pa.large_string()) for column in TEXT_TABLES[name]])
+        table = table.select(schema.names).cast(schema).combine_chunks()
+        path = self.folder / f"{name}.parquet"
+        pq.write_table(table, path, compression="zstd")
+        self.tables[name] = Table(text_digest(table), [Part(path.name, table.num_rows, digest_of(path))])
+
+    def numeric(self, name: str, table: Mapping[str, Array]) -> None:
+        self.in_parts(name, len(next(iter(table.values()))), 1, lambda rows: {k: v[rows] for k, v in table.items()})
+
+    def in_parts(self, name: str, subjects: int, slots: int, piece: Callable[[slice], Mapping[str, Array]]) -> None:
+        """`piece` gives the columns, each [subjects, slots], of a run of subjects. No subject is cut across parts."""
+        step, parts, mapped = columns.MAX_ROWS // slots, [], []
+        for index, start in enumerate(range(0, max(subjects, 1), step)):
+            path = self.folder / (f"{name}.parquet" if subjects <= step else f"{name}-{index:05}.parquet")
+            end = min(start + step, subjects)
+            found = piece(slice(start, end))
+            flat = {key: np.ascontiguousarray(found[key], dtype).ravel() for key, dtype in NUMERIC_TABLES[name].items()}
+            mapped.append(columns.write_columns(path, flat))
+            parts.append(Part(path.name, (end - start) * slots, digest_of(path)))
+            del found, flat
+        self.tables[name] = Table(numeric_digest(mapped), parts)
+
+    def copy(self, name: str, source: Artifact) -> None:
+        self.tables[name] = source.manifest.tables[name]
+        for part in self.tables[name].parts:
+            (self.folder / part.path).write_bytes(source.files[part.path])
+
+    def finish(self, contents: Contents) -> None:
         manifest = Manifest(
             version=FORMAT_VERSION,
-            fingerprint=fingerprint(contents.settings, tables),
-            tables=tables,
+            fingerprint=fingerprint(contents.settings, self.tables),
+            tables=self.tables,
             **msgspec.structs.asdict(contents),
         )
-        (draft / MANIFEST).write_bytes(encode_record(manifest))
-
-
-def _write_text(folder: Path, name: str, table: pa.Table) -> Table:
-    schema = pa.schema([(column, pa.large_string()) for column in TEXT_TABLES[name]])
-    table = table.select(schema.names).cast(schema).combine_chunks()
-    path = folder / f"{name}.parquet"
-    pq.write_table(table, path, compression="zstd")
-    values = sha256()
-    for column in table.columns:
-        values.update(msgspec.json.encode(column.to_pylist()))
-    return Table(values.hexdigest(), [Part(path.name, table.num_rows, digest_of(path))])
-
-
-def _write_numeric(folder: Path, name: str, table: Mapping[str, Array]) -> Table:
-    arrays = {column: np.ascontiguousarray(table[column], dtype) for column, dtype in NUMERIC_TABLES[name].items()}
-    values = sha256()
-    for array in arrays.values():
-        values.update(array.ravel().data)
-    subjects, *slots = next(iter(arrays.values())).shape
-    step = columns.MAX_ROWS // int(np.prod(slots))
-    parts = []
-    for index, start in enumerate(range(0, max(subjects, 1), step)):
-        path = folder / (f"{name}.parquet" if subjects <= step else f"{name}-{index:05}.parquet")
-        piece = {column: array[start : start + step].ravel() for column, array in arrays.items()}
-        columns.write_columns(path, piece)
-        parts.append(Part(path.name, len(next(iter(piece.values()))), digest_of(path)))
-    return Table(values.hexdigest(), parts)
+        (self.folder / MANIFEST).write_bytes(encode_record(manifest))

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgcore.errors import KGError
+from kgcore.hashing import hash_ids
 from kgcore.ragged import Array, Ragged, group, offsets_of
 from kgprep.graph import InverseGraph
-from kgprep.proximity.sets import distinct, row_sums, select, transpose, unions
+from kgprep.proximity.sets import distinct, frequencies, row_sums, select, transpose, unions
 
-MAX_ENTRIES = 1_000_000_000  # per view after merging; about 16 GB at the peak
+SAMPLED_ENTRIES = 2e7  # what an estimate may read
 
 
 class Contexts(NamedTuple):
@@ -53,18 +53,43 @@ def first_entity_contexts(graph: InverseGraph, tails: Contexts) -> Contexts:
     return Contexts(rows, np.bincount(tails.row_of_subject), position)
 
 
-def pair_contexts(tails: Contexts, shorter: Contexts) -> Contexts:
-    """Pairs' contexts, from entities' contexts that are one hop `shorter`."""
-    members = Ragged(tails.rows.offsets, shorter.row_of_subject[tails.rows.values])
+def members_of(tails: Contexts, row_of_entity: Array) -> Ragged:
+    """Each distinct set of tails, as rows of something that is stored by entity."""
+    return Ragged(tails.rows.offsets, row_of_entity[tails.rows.values])
+
+
+class Estimate(NamedTuple):
+    listing: float  # steps
+    entries: float
+    search: float  # steps
+
+
+def estimate_pair_contexts(tails: Contexts, shorter: Contexts) -> Estimate:
+    """What `pair_contexts` and an exact search of them would take, from a sample of the tail sets."""
+    members, width = members_of(tails, shorter.row_of_subject), len(shorter.weights)
+    listing = row_sums(members, shorter.rows.lengths)
+    share = min(max(SAMPLED_ENTRIES / max(listing.sum(), 1), 30 / members.size), 1)
+    sample = (
+        np.flatnonzero(hash_ids(np.arange(members.size), 0) < share * 2.0**64) if share < 1 else np.arange(members.size)
+    )
+    rows = unions(select(members, sample), shorter.rows, width, int(np.minimum(listing[sample], width).sum()))
+    held = frequencies(distinct(rows, width)[0], width).astype(np.float64)
+    entries = held.sum() / share
+    return Estimate(float(listing.sum()), entries, entries + (held * (held - 1)).sum() / share**2)
+
+
+def pair_contexts(tails: Contexts, shorter: Contexts, most_entries: int) -> Contexts | None:
+    """Pairs' contexts, from entities' contexts that are one hop `shorter`. None if they pass `most_entries`."""
+    members = members_of(tails, shorter.row_of_subject)
     bound = int(np.minimum(row_sums(members, shorter.rows.lengths), len(shorter.weights)).sum())
-    rows = unions(members, shorter.rows, len(shorter.weights), min(bound, MAX_ENTRIES))
+    rows = unions(members, shorter.rows, len(shorter.weights), min(bound, most_entries))
     if rows.size < members.size:
-        raise _too_large()
+        return None
     rows, position = distinct(rows, len(shorter.weights))
     return Contexts(rows, shorter.weights, position[tails.row_of_subject])
 
 
-def entity_contexts(graph: InverseGraph, pairs: Contexts, pool: Executor) -> Contexts:
+def entity_contexts(graph: InverseGraph, pairs: Contexts, most_entries: int, pool: Executor) -> Contexts | None:
     """Entities' contexts, from their pairs' contexts. Each relation gets its own columns, merged on their own."""
     by_relation = group(graph.pair_relation, np.arange(len(graph.pair_relation)), 0)
 
@@ -81,8 +106,8 @@ def entity_contexts(graph: InverseGraph, pairs: Contexts, pool: Executor) -> Con
     )
     row_of_pair = np.empty(len(graph.pair_entity), np.int64)
     row_of_pair[by_relation.values] = np.concatenate([b.row_of_subject + at for b, at in zip(blocks, first_row)])
-    if stacked.lengths[row_of_pair].sum() > MAX_ENTRIES:
-        raise _too_large()
+    if stacked.lengths[row_of_pair].sum() > most_entries:
+        return None
     # Pairs are sorted by entity, so an entity's row is its pairs' rows end to end.
     joined = select(stacked, row_of_pair)
     first_pair = offsets_of(np.bincount(graph.pair_entity, minlength=graph.entities))
@@ -90,8 +115,10 @@ def entity_contexts(graph: InverseGraph, pairs: Contexts, pool: Executor) -> Con
     return Contexts(rows, np.concatenate([block.weights for block in blocks]), position)
 
 
-def _too_large() -> KGError:
-    return KGError(
-        f"the multi-hop contexts of this graph pass the limit of {MAX_ENTRIES:,} merged entries. "
-        "Lower --hops, or leave out the relations whose hubs have the most neighbours."
-    )
+def without_frequent(contexts: Contexts, most: int) -> Contexts:
+    """SaCa's filter: an element that more than `most` subjects hold is dropped."""
+    rows, holders = contexts.rows, transpose(contexts.rows, len(contexts.weights))
+    rare = row_sums(holders, np.bincount(contexts.row_of_subject, minlength=rows.size)) <= most
+    kept = Ragged(offsets_of(row_sums(rows, rare.astype(np.int64))), rows.values[rare[rows.values]])
+    rows, position = distinct(kept, len(rare))
+    return Contexts(rows, contexts.weights, position[contexts.row_of_subject])

@@ -2,16 +2,20 @@
 
 from typing import NamedTuple
 
+from kgcore.errors import unknown
+
 
 class Dataset(NamedTuple):
     name: str
     about: str
     credit: str
     texts: str  # the key of its text loader
+    inductive: bool = False
 
 
 _WORDNET = "Dettmers et al. 2018, Bordes et al. 2013; WordNet licence"
 _FREEBASE = "Toutanova and Chen 2015, texts Xie et al. 2016, Yao et al. 2019, Wang et al. 2021; non-commercial use"
+_WIKIDATA, _RDF = "Wang et al. 2021", "Ristoski et al. 2016, Schlichtkrull et al. 2018"
 _CODEX = "Safavi and Koutra 2020; MIT"
 
 _LISTED = [
@@ -27,6 +31,13 @@ _LISTED = [
         "hetionet-5k", "Biomedical sample; split here", "Himmelstein et al. 2017; partly non-commercial", "hetionet"
     ),
     Dataset("litwd1k-wikidata5m-layout", "LitWD1K in Wikidata5M's layout", "Gesese et al. 2021; CC0", "wikidata5m"),
+    Dataset(
+        "yago3-10", "A million YAGO facts; ids are names", "Mahdisoltani et al. 2015, Dettmers et al. 2018", "yago"
+    ),
+    Dataset("wikidata5m", "20 million Wikidata facts, with Wikipedia text", _WIKIDATA, "wikidata5m"),
+    Dataset("wikidata5m-ind", "The same, with new entities held out", _WIKIDATA, "wikidata5m", inductive=True),
+    Dataset("aifb", "A research institute; people labelled by group", "Bloehdorn and Sure 2007, " + _RDF, "labelled"),
+    Dataset("mutag", "Molecules labelled as mutagenic or not", "DL-Learner, " + _RDF, "labelled"),
     *(
         Dataset(f"{parent}_v{version}{suffix}", f"GraIL split, {about}", f"Teru et al. 2020; as {whole}", texts)
         for parent, whole, texts in [("wn18rr", "wn18rr", "wordnet"), ("fb237", "fb15k237", "freebase")]
@@ -35,6 +46,12 @@ _LISTED = [
     ),
 ]
 DATASETS = {dataset.name: dataset for dataset in _LISTED}
+
+
+def find_dataset(name: str) -> Dataset:
+    if name not in DATASETS:
+        raise unknown("dataset", name, DATASETS)
+    return DATASETS[name]
 
 
 def datasets() -> list[Dataset]:

@@ -1,23 +1,46 @@
 """A graph from the user's own files or frames."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from kgcore.errors import KGError
 from kgcore.manifest import digest_of
 from kgcore.reading.grid import ReadOptions
-from kgcore.reading.roles import ENTITIES, GRAPH, RELATIONS, TRIPLES
+from kgcore.reading.roles import ENTITIES, GRAPH, LABELS, RELATIONS, TRIPLES
 from kgcore.reading.table import Rows, Source, read_table
-from kgcore.schema import Split
+from kgcore.schema import SPLITS
 from kgprep.sources.raw import RawGraph
 
 
-def read_files(
-    splits: dict[Split, Source], entities: Source | None, relations: Source | None, options: ReadOptions
-) -> RawGraph:
+class UserFiles(NamedTuple):
+    by_role: dict[str, Source]  # the splits, entities, relations and labels that were given
+    options: ReadOptions
+
+    def identity(self, names: Iterable[str]) -> object:
+        """All that the graph depends on; None where a frame or a pipe leaves that unknown."""
+        digests = self._digests()
+        if len(digests) < len(self.by_role):
+            return None
+        return digests, [Path(str(given)).name for given in self.by_role.values()], self.options  # notes name files
+
+    def read(self) -> RawGraph:
+        raw = _read(*self)
+        raw.inputs = self._digests()
+        return raw
+
+    def _digests(self) -> dict[str, str]:
+        paths = {role: Path(given) for role, given in self.by_role.items() if isinstance(given, str | PathLike)}
+        return {role: digest_of(path) for role, path in paths.items() if path.is_file()}
+
+
+def _read(by_role: dict[str, Source], options: ReadOptions) -> RawGraph:
+    splits = {split: by_role[split] for split in SPLITS if split in by_role}
+    entities, relations, labels = map(by_role.get, ("entities", "relations", "labels"))
     raw = RawGraph({}, report_unused_text=entities is not None)
     texts = []
     for split, source in splits.items():
@@ -37,10 +60,8 @@ def read_files(
     if relations is not None:
         named = _one_row_per_id(read_table(relations, RELATIONS, side_options), raw.notes)
         raw.relations = named.rename({"relation-id": "id", "relation-name": "name"})
-
-    for role, given in [*splits.items(), ("entities", entities), ("relations", relations)]:
-        if isinstance(given, str | PathLike) and Path(given).is_file():
-            raw.inputs[role] = digest_of(Path(given))
+    if labels is not None:
+        raw.labels = read_table(labels, LABELS, side_options)
     return raw
 
 

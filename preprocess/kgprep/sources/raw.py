@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 import pyarrow as pa
 
+from kgcore.reading.table import Rows
 from kgcore.schema import Split
 
 
@@ -15,4 +16,5 @@ class RawGraph:
     relations: pl.DataFrame | None = None  # a unique id, and any of name and phrase
     inputs: dict[str, str] = field(default_factory=dict)  # role -> sha256
     notes: list[str] = field(default_factory=list)
+    labels: Rows | None = None
     report_unused_text: bool = False  # a dataset's text files often cover a larger graph

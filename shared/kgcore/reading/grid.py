@@ -17,6 +17,7 @@ class ReadOptions:
     separator: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    literals: bool = False  # in RDF, a value is an entity
 
 
 @dataclass(frozen=True)

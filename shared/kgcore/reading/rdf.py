@@ -19,8 +19,8 @@ def rdf_format(path: Path) -> str | None:
     return FORMATS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def read_rdf(path: Path, text: bytes) -> tuple[pa.Table, pa.Table, list[str]]:
-    """The triples, a table of id, name and description, and notes."""
+def read_rdf(path: Path, text: bytes, literal_nodes: bool) -> tuple[pa.Table, pa.Table, list[str]]:
+    """The triples, a table of id, name and description, and notes. With `literal_nodes`, a value is an entity."""
     from pyoxigraph import BlankNode, Literal, NamedNode, RdfFormat, parse
 
     # The parser names anonymous nodes at random. A blank node belongs to its file, so the id names the file too.
@@ -29,6 +29,8 @@ def read_rdf(path: Path, text: bytes) -> tuple[pa.Table, pa.Table, list[str]]:
     def node(term: Any) -> str:
         if isinstance(term, BlankNode):
             return blanks.setdefault(term.value, f"{blank_prefix}{len(blanks)}")
+        if isinstance(term, Literal):
+            return str(term)
         if not isinstance(term, NamedNode):
             raise KGError(f"{path}: the statement {term} is used as a node. Remove RDF-star statements.")
         return term.value
@@ -39,9 +41,10 @@ def read_rdf(path: Path, text: bytes) -> tuple[pa.Table, pa.Table, list[str]]:
     try:
         for statement in parse(text, getattr(RdfFormat, str(rdf_format(path))), base_iri="urn:kgcomplete:/"):
             subject, predicate, value = node(statement.subject), statement.predicate.value, statement.object
-            if not isinstance(value, Literal):
+            if literal_nodes or not isinstance(value, Literal):
                 for column, cell in zip(triples.values(), (subject, predicate, node(value))):
                     column.append(cell)
+            if not isinstance(value, Literal) or (literal_nodes and predicate not in TEXT_PREDICATES):
                 continue
             role = TEXT_PREDICATES.get(predicate, "skipped")
             literals[role] += 1

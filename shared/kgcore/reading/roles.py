@@ -25,7 +25,7 @@ class Layout:
     chosen: dict[str, str] = field(default_factory=dict)  # role -> the user's column name or position
 
     def choosing(self, columns: dict[str, str]) -> "Layout":
-        roles = [*TRIPLES.names, *ENTITIES.names, *RELATIONS.names]
+        roles = [*TRIPLES.names, *ENTITIES.names, *RELATIONS.names, *LABELS.names]
         if strange := [role for role in columns if role not in roles]:
             raise unknown("column role", strange[0], roles)
         return replace(self, chosen={role: column for role, column in columns.items() if role in self.names})
@@ -88,6 +88,16 @@ RELATIONS = Layout(
         "relation-name": ["name", "label", "title", "relationname", "metaedge", "text", "description"],
     },
     ("relation-id",),
+    2,
+)
+LABELS = Layout(
+    "labels",
+    {
+        "labelled": [*_ID, "instance", "item", "subject"],
+        "class": ["class", "label", "category", "target", "group", "type", "kind", "y"],
+        "split": ["split", "set", "partition", "subset"],
+    },
+    ("labelled", "class"),
     2,
 )
 CANDIDATES = Layout("entities", {"id": [*_ID, "candidate", "name"]}, ("id",), 1)

@@ -57,7 +57,7 @@ def read_table(source: Source, layout: Layout, options: ReadOptions | None = Non
     text, encoding = to_utf8(path, data, options.encoding)
     del data
     if rdf_format(path):
-        triples, texts, notes = read_rdf(path, text)
+        triples, texts, notes = read_rdf(path, text, options.literals)
         table = triples if layout.names == TRIPLES.names else texts
         grid = Grid(str(path), table.columns, lambda row: f"statement {row + 1}", table.column_names, notes=notes)
     else:

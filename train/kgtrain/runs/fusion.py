@@ -9,7 +9,7 @@ import msgspec
 from kgcore.artifact import Artifact
 from kgcore.atomic import exclusive, publish, refuse_occupied
 from kgcore.errors import KGError
-from kgcore.schema import SPLITS, TEXT_TABLES
+from kgcore.schema import SPLITS
 from kgtrain.graph import Graph
 from kgtrain.ranker.fitting import FEWEST_TRIPLES
 from kgtrain.runs.record import HISTORY, VECTORS, WEIGHTS, checked, member_folders, write_record
@@ -56,7 +56,7 @@ def fuse(
 def _check_fusable(run: Run, target: Artifact) -> None:
     if not run.record.finished:
         raise KGError(f"{run.path} is not finished. Finish it with `kgtrain run --resume`.")
-    for table in (*SPLITS, *TEXT_TABLES):
+    for table in (*SPLITS, "entities", "relations"):
         if run.trained_on.manifest.tables[table].values_sha256 != target.manifest.tables[table].values_sha256:
             raise KGError(
                 f"{run.path} and {target.path} differ in their {table} table, so they are not of one graph. "

@@ -7,7 +7,7 @@ import msgspec
 
 from kgcore.atomic import publish
 from kgcore.errors import KGError
-from kgcore.manifest import digest_of, encode_record, read_record
+from kgcore.manifest import Format, digest_of, encode_record
 from kgtrain.settings.config import Config
 
 FORMAT_VERSION = 2
@@ -41,8 +41,7 @@ class Record(msgspec.Struct, kw_only=True, tag="kgcomplete-run", tag_field="form
         return ranker in self.rankers and self.rankers[ranker].kept
 
 
-def read_run_record(folder: Path) -> Record:
-    return read_record(folder / RECORD, Record, FORMAT_VERSION, "a run", "Make one with `kgtrain run`.")
+read_run_record = Format(RECORD, Record, FORMAT_VERSION, "a run", "Make one with `kgtrain run`.").read
 
 
 def write_record(folder: Path, record: Record) -> None:

@@ -6,7 +6,9 @@ import numpy as np
 from numba import njit
 
 from kgcore.ragged import Array, Ragged
-from kgprep.proximity.sets import row_of
+from kgprep.proximity.contexts import Contexts
+from kgprep.proximity.sets import frequencies, row_of, row_sums, select, transpose
+from kgprep.proximity.ties import Members, admit, choose
 
 SCAN_BLOCK = 64
 SCAN_SPEEDUP = 8  # a vectorised scan reads about this many counters in the time of one indexed visit
@@ -18,9 +20,31 @@ class Index(NamedTuple):
     weights: Array  # int32 [columns]
     sizes: Array  # int32 [rows]; the summed weights
     work: Array  # int64 [rows]; the postings that counting the row from nothing visits
-    subjects: Ragged  # the subjects of each row, ordered by their ring positions
-    ring: Array  # uint64, aligned with subjects.values
-    origin: Array  # uint64 [subjects]; of tied peers, a subject prefers those that follow its origin on the ring
+    members: Members
+
+    def costs(self) -> Array:
+        return self.work
+
+
+def exact_work(contexts: Contexts) -> float:
+    """The postings that a search would visit; infinite if an overlap might not fit its counter."""
+    frequency = frequencies(contexts.rows, len(contexts.weights)).astype(np.float64)
+    return float((frequency * frequency).sum()) if row_sums(contexts.rows, contexts.weights).max() < 2**31 else np.inf
+
+
+def exact_index(contexts: Contexts, seed: int) -> Index:
+    frequency = frequencies(contexts.rows, len(contexts.weights))
+    order = _similar_side_by_side(contexts.rows, frequency)
+    rows, position = select(contexts.rows, order), np.empty_like(order)
+    position[order] = np.arange(len(order))
+    return Index(
+        rows=rows,
+        postings=transpose(rows, len(frequency)),
+        weights=contexts.weights.astype(np.int32),
+        sizes=row_sums(rows, contexts.weights).astype(np.int32),
+        work=row_sums(rows, frequency),
+        members=Members.of(position[contexts.row_of_subject], rows.size, seed),
+    )
 
 
 @njit(cache=True, nogil=True)
@@ -35,7 +59,7 @@ def search(index: Index, start: int, stop: int, peer: Array, similarity: Array) 
         if index.sizes[row] == 0:
             continue
         best[:] = 0  # a min-heap of the k + 1 best similarities, the subject's own among them
-        if len(row_of(index.subjects, row)) > k:  # its twins fill every slot
+        if len(row_of(index.members.subjects, row)) > k:  # its twins fill every slot
             found[0], scores[0], kept = row, 1.0, 1
         elif index.work[row] * SCAN_SPEEDUP >= count:
             _count_from(index, row, held, shared, marks)
@@ -47,8 +71,7 @@ def search(index: Index, start: int, stop: int, peer: Array, similarity: Array) 
             _count_from(index, row, held, shared, marks)
             kept = _scan_postings(index, row, shared, found, scores, best)
         good = np.flatnonzero(scores[:kept] >= best[0])
-        good = good[np.argsort(-scores[good])]
-        _choose(index, row, found[good], scores[good], peer, similarity)
+        choose(index.members, start, row, found[good], scores[good], peer, similarity)
 
 
 @njit(cache=True, nogil=True)
@@ -80,7 +103,7 @@ def _add(shared: Array, others: Array, weight: int) -> None:
 
 @njit(cache=True, nogil=True)
 def _scan_all(index: Index, row: int, shared: Array, found: Array, scores: Array, best: Array) -> int:
-    sizes, offsets, size = index.sizes, index.subjects.offsets, index.sizes[row]
+    sizes, offsets, size = index.sizes, index.members.subjects.offsets, index.sizes[row]
     blocks = -(-len(sizes) // SCAN_BLOCK)
     kept = 0
     for step in range(blocks):
@@ -97,14 +120,14 @@ def _scan_all(index: Index, row: int, shared: Array, found: Array, scores: Array
                 if np.float32(block_shared[at]) > bar * (own + np.float32(block_sizes[at])):
                     other = first + at
                     found[kept], scores[kept] = other, shared[other] / (size + sizes[other] - shared[other])
-                    kept += _admit(best, scores[kept], offsets[other + 1] - offsets[other])
+                    kept += admit(best, scores[kept], offsets[other + 1] - offsets[other])
     return kept
 
 
 @njit(cache=True, nogil=True)
 def _scan_postings(index: Index, row: int, shared: Array, found: Array, scores: Array, best: Array) -> int:
     """For a row that overlaps few others. It leaves `shared` at zero."""
-    sizes, offsets, size = index.sizes, index.subjects.offsets, index.sizes[row]
+    sizes, offsets, size = index.sizes, index.members.subjects.offsets, index.sizes[row]
     kept = 0
     for column in row_of(index.rows, row):
         for other in row_of(index.postings, column):
@@ -112,50 +135,22 @@ def _scan_postings(index: Index, row: int, shared: Array, found: Array, scores: 
                 found[kept], scores[kept] = other, shared[other] / (size + sizes[other] - shared[other])
                 shared[other] = 0
                 if scores[kept] >= best[0]:
-                    kept += _admit(best, scores[kept], offsets[other + 1] - offsets[other])
+                    kept += admit(best, scores[kept], offsets[other + 1] - offsets[other])
     return kept
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _admit(heap: Array, score: float, copies: int) -> bool:
-    """Offer `copies` of a score to the min-heap, and say whether it is as good as the worst there."""
-    while copies > 0 and score > heap[0]:
-        copies -= 1
-        at, child = 0, 1
-        while child < len(heap):
-            child += child + 1 < len(heap) and heap[child + 1] < heap[child]
-            if heap[child] >= score:
-                break
-            heap[at], at, child = heap[child], child, 2 * child + 1
-        heap[at] = score
-    return score >= heap[0]
+def _similar_side_by_side(rows: Ragged, frequency: Array) -> Array:
+    """Sort rows by three min-hashes that favour costly columns. The order changes only the speed."""
+    clocks = np.random.default_rng(0).standard_exponential((len(frequency), 3)) / np.maximum(frequency, 1)[:, None]
+    return np.lexsort(_minima(rows, clocks.astype(np.float32)))
 
 
 @njit(cache=True, nogil=True)
-def _choose(index: Index, row: int, others: Array, scores: Array, peer: Array, similarity: Array) -> None:
-    """Give each subject of `row` its best peers from the rows `others`, whose `scores` descend."""
-    offsets, members, ring, k = index.subjects.offsets, index.subjects.values, index.ring, peer.shape[1]
-    chosen_scores, chosen_gaps = np.empty(k), np.empty(k, np.uint64)
-    for subject in row_of(index.subjects, row):
-        origin, filled = index.origin[subject], 0
-        for position in range(len(others)):
-            score, first, end = scores[position], offsets[others[position]], offsets[others[position] + 1]
-            at = first if end - first == 1 else first + np.searchsorted(ring[first:end], origin)
-            for _ in range(end - first):
-                at = first if at == end else at
-                candidate, gap = members[at], ring[at] - origin
-                at += 1
-                if candidate == subject:
-                    continue
-                slot = filled
-                while slot > 0 and chosen_scores[slot - 1] == score and chosen_gaps[slot - 1] > gap:
-                    if slot < k:
-                        chosen_scores[slot], chosen_gaps[slot] = score, chosen_gaps[slot - 1]
-                        peer[subject, slot] = peer[subject, slot - 1]
-                    slot -= 1
-                if slot == k:  # the rest of this row lie further round the ring
-                    break
-                chosen_scores[slot], chosen_gaps[slot], peer[subject, slot] = score, gap, candidate
-                filled = min(filled + 1, k)
-        for slot in range(filled):
-            similarity[subject, slot] = chosen_scores[slot]
+def _minima(rows: Ragged, clocks: Array) -> Array:
+    minima = np.empty((3, len(rows.offsets) - 1), np.float32)
+    for row in range(minima.shape[1]):
+        a = b = c = np.float32(np.inf)
+        for column in row_of(rows, row):
+            a, b, c = min(a, clocks[column, 0]), min(b, clocks[column, 1]), min(c, clocks[column, 2])
+        minima[0, row], minima[1, row], minima[2, row] = a, b, c
+    return minima
