@@ -64,6 +64,9 @@ def dispatch(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
     to_stderr = logging.StreamHandler()
     logger.addHandler(to_stderr)
     logger.setLevel(logging.INFO)
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0":  # torchrun: one rank speaks
+        logger.setLevel(logging.ERROR)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     try:
         handler(**options)
         sys.stdout.flush()

@@ -10,6 +10,10 @@ class KGError(Exception):
     """A problem with the user's input, settings or folders. The message gives the place, the cause and the way out."""
 
 
+class Diverged(KGError):
+    """Training has left the finite numbers."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> KGError:
     """The error for a name that is not among `known`, with the nearest names that are."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

@@ -18,6 +18,14 @@ class Batch(NamedTuple):
     number: int  # within the epoch
     progress: float  # the share of training before this step
 
+    def triples_of(self, rows: slice) -> slice:
+        return slice(*np.searchsorted(self.row, [rows.start, rows.stop]).tolist())
+
+    def part(self, rows: slice) -> "Batch":
+        triples = self.triples_of(rows)
+        queries = {name: getattr(self, name)[rows] for name in ("pairs", "heads", "relations")}
+        return self._replace(**queries, row=self.row[triples] - rows.start, tails=self.tails[triples])
+
 
 def steps_per_epoch(graph: Graph, batch: int) -> int:
     return -(-graph.edges // batch)

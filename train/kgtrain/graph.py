@@ -21,6 +21,7 @@ class Graph:
         self.edge_pair = artifact.column("anchors", "pair")
         self.pair_entity = artifact.column("pairs", "entity")
         self.pair_relation = artifact.column("pairs", "relation")
+        self.seen = artifact.triples("valid").take(slice(0))  # held-out triples that a warm start has trained on
 
     @property
     def edges(self) -> int:
@@ -57,6 +58,11 @@ class Graph:
         """[pairs, candidates]: whether the candidate is a training answer of the pair."""
         order = np.argsort(candidates, kind="stable")
         return _answer_mask(self.anchors, pairs, candidates[order].astype(np.int32), order)
+
+    def held_out(self, split: Split) -> Triples:
+        """The triples of a split that are fair to judge by."""
+        triples = self.artifact.triples(split)
+        return triples.take(~Answers(self.seen).holds(triples)) if self.seen.size else triples
 
     def candidates(self, split: Split) -> Array | None:
         """The entities that a split is ranked among, ascending. None means all."""

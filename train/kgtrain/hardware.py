@@ -18,7 +18,9 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 def choose_device(name: str | None) -> torch.device:
     if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, a card to each rank
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     kind, _, index = str(name).partition(":")
     usable = kind == "cpu" or (kind == "cuda" and (int(index) if index.isdecimal() else 0) < torch.cuda.device_count())
     if not usable or (index and not index.isdecimal()):

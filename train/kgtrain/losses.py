@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributions import Dirichlet, kl_divergence
 from torch.nn import functional as F
 
 MASKED = -1e4
@@ -57,3 +58,10 @@ def info_nce(logits: Tensor, false_negatives: Tensor) -> Tensor:
     logits = logits.float().masked_fill(false_negatives.clone().fill_diagonal_(False), MASKED)
     positives = torch.arange(size, device=logits.device)
     return F.cross_entropy(logits, positives) + F.cross_entropy(logits[:, :size].T, positives)
+
+
+def evidential(alpha: Tensor, labels: Tensor, annealing: float) -> Tensor:
+    """E-R-GCN's mean loss: the expected cross-entropy under Dir(α), plus a pull of the wrong classes toward flat."""
+    wrong = Dirichlet(alpha.scatter(1, labels[:, None], 1.0), validate_args=False)
+    expected = alpha.sum(1).digamma() - alpha.gather(1, labels[:, None])[:, 0].digamma()
+    return (expected + annealing * kl_divergence(wrong, Dirichlet(torch.ones_like(alpha)))).mean()

@@ -7,17 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kgcore.errors import KGError
+from kgcore.errors import Diverged
 from kgcore.ragged import Array, Ragged
 from kgtrain.hardware import to_device
 from kgtrain.model import Model
 
-SCORES_AT_ONCE = 2**23
+SCORES_AT_ONCE, MOST_SCORES = 2**23, 2**27
 MOST_QUERIES_AT_ONCE = 4096
 
 
 def chunks(queries: int, entities: int) -> Iterator[slice]:
-    size = min(max(SCORES_AT_ONCE // entities, 1), MOST_QUERIES_AT_ONCE)
+    # Among millions of entities, a product for one query at a time would do little but read the table.
+    size = min(max(SCORES_AT_ONCE // entities, min(MOST_SCORES // entities, 64), 1), MOST_QUERIES_AT_ONCE)
     return (slice(start, min(start + size, queries)) for start in range(0, queries, size))
 
 
@@ -27,7 +28,7 @@ def mixed(signals: Sequence[Tensor], mix: Sequence[float]) -> Tensor:
         scores = scores.add(signal, alpha=weight)
     # A NaN or an infinity anywhere shows in the sum, at a fraction of the cost of testing each score.
     if not scores.sum().isfinite():
-        raise KGError("the model gives non-finite scores, so training has diverged. Lower train.rate.")
+        raise Diverged("the model gives non-finite scores, so training has diverged. Lower train.rate.")
     return scores
 
 

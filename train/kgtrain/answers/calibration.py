@@ -107,7 +107,7 @@ def calibrate(run: Run, negatives: Triples | None = None) -> Plausibility:
     if not run.on_own_graph:
         own = Run(run.path, device=str(run.device))
         home = own.load_ranker(run.ranker_name) if run.ranker_name else own.scorer
-    rng, valid = np.random.default_rng(0), run.trained_on.triples("valid")
+    rng, valid = np.random.default_rng(0), home.graph.held_out("valid")
     valid = valid.take(rng.permutation(valid.size)[:MOST_TRIPLES])
     false = negatives if negatives is not None else corrupt(home.graph, valid, rng)
     if negatives is not None and not valid.size:

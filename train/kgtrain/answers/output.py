@@ -3,22 +3,38 @@
 import csv
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kgcore.artifact import Artifact
 from kgcore.atomic import publish
 from kgcore.errors import KGError
+from kgcore.ragged import Array
 
 SUFFIXES = (".csv", ".tsv", ".parquet")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def fact_columns(artifact: Artifact, given: Array, relations: Array, answers: Array) -> dict[str, pa.ChunkedArray]:
+    """Facts the right way round, whichever end was asked for."""
+    entities, backwards = artifact.entities.table, relations % 2 == 1
+    head, tail = np.where(backwards, answers, given), np.where(backwards, given, answers)
+    return {
+        "head": entities["id"].take(head),
+        "head_name": entities["name"].take(head),
+        "relation": artifact.relations.table["id"].take(relations // 2),
+        "tail": entities["id"].take(tail),
+        "tail_name": entities["name"].take(tail),
+    }
+
+
 def check_output(path: str | Path | None) -> None:
     """Called before the work, so that none is wasted."""
     if path is not None and Path(path).suffix.lower() not in SUFFIXES:
-        raise KGError(f"{path}: --out must end in {', '.join(SUFFIXES)}.")
+        raise KGError(f"{path}: the name must end in {', '.join(SUFFIXES)}.")
     if path is not None and Path(path).exists():
-        raise KGError(f"{path} already exists, and was left alone. Remove it, or choose another --out.")
+        raise KGError(f"{path} already exists, and was left alone. Remove it, or choose another name.")
 
 
 def write_table(table: pa.Table, path: str | Path) -> None:

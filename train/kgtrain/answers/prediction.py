@@ -1,7 +1,6 @@
 """`predict` and its bulk forms: the best answers, by name."""
 
 from collections.abc import Iterator, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
@@ -9,22 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kgcore.errors import KGError, unknown
+from kgcore.errors import KGError
 from kgcore.ragged import Array, group
 from kgcore.reading.grid import ReadOptions
-from kgcore.reading.roles import CANDIDATES, QUERIES
+from kgcore.reading.roles import QUERIES
 from kgcore.reading.table import Source, read_table
 from kgtrain.answers.calibration import calibrate
 from kgtrain.answers.explanation import Signal, explanations
+from kgtrain.answers.output import fact_columns
+from kgtrain.answers.restriction import Candidates, allowed_entities
 from kgtrain.backbones.textual import Textual
 from kgtrain.ranker.ranker import Ranker
-from kgtrain.runs.run import Run, open_run
+from kgtrain.runs.run import Run, open_for_facts
 from kgtrain.scorer import Scorer, chunks
 from kgtrain.text.tokens import entity_text
 
 NUMBERS_AN_ANSWER = 32  # about, among the ranker's inputs
-
-Candidates = Sequence[str] | Source
 
 
 class Answer(TypedDict):
@@ -58,10 +57,10 @@ def predict(
     given = head if head is not None else tail
     if given is None or (head is not None and tail is not None):
         raise KGError("give either --head or --tail.")
-    opened = open_run(run, artifact, device)
+    opened = open_for_facts(run, artifact, device)
     entities = opened.artifact.entities
     relations = np.array([2 * opened.artifact.relations.find(relation) + (head is None)])
-    allowed = _allowed(opened, types, candidates)
+    allowed = allowed_entities(opened.artifact, types, candidates)
     if description is None:
         answerer, heads = opened.answerer, np.array([entities.find(given)])
     else:
@@ -96,7 +95,7 @@ def predict_queries(
     device: str | None = None,
 ) -> pa.Table:
     """Answers to a table of head, relation and tail, where each row leaves its head or its tail blank or "?"."""
-    opened = open_run(run, artifact, device)
+    opened = open_for_facts(run, artifact, device)
     rows, graph = read_table(queries, QUERIES, reading), opened.artifact
     heads, relations = np.empty((2, rows.table.num_rows), np.int64)
     for row, (head, relation, tail) in enumerate(zip(*(column.to_pylist() for column in rows.table.columns))):
@@ -108,10 +107,17 @@ def predict_queries(
             relations[row] = 2 * graph.relations.find(relation) + (head in (None, "?"))
         except KGError as error:
             raise KGError(f"{rows.source}, {rows.place(row)}: {error}") from None
-    query, answers, scores = _best(opened.answerer, heads, relations, k, _allowed(opened, types, candidates), known)
+    query, answers, scores = _best(
+        opened.answerer, heads, relations, k, allowed_entities(opened.artifact, types, candidates), known
+    )
     rank = np.arange(len(query)) - np.searchsorted(query, query) + 1
     return pa.table(
-        {"query": query + 1, "rank": rank, **_facts(opened, heads[query], relations[query], answers), "score": scores}
+        {
+            "query": query + 1,
+            "rank": rank,
+            **fact_columns(opened.artifact, heads[query], relations[query], answers),
+            "score": scores,
+        }
     )
 
 
@@ -126,7 +132,7 @@ def missing_facts(
     device: str | None = None,
 ) -> pa.Table:
     """The likeliest facts of a relation that the graph lacks. `types` and `candidates` restrict their tails."""
-    opened = open_run(run, artifact, device)
+    opened = open_for_facts(run, artifact, device)
     number, graph = 2 * opened.artifact.relations.find(relation), opened.graph
     # A model is never taught which entities can be heads at all, so only those like the known heads are asked.
     heads = graph.pair_entity[graph.pair_relation == number]
@@ -136,12 +142,14 @@ def missing_facts(
     if not len(heads):
         raise KGError(f"{relation!r} has no training triple, so nothing is known of it. Choose another relation.")
     relations = np.full(len(heads), number)
-    query, tails, _ = _best(opened.answerer, heads, relations, k, _allowed(opened, types, candidates), known=False)
+    query, tails, _ = _best(
+        opened.answerer, heads, relations, k, allowed_entities(opened.artifact, types, candidates), known=False
+    )
     # Each head's scores have their own offset, so the shortlist is compared by calibrated plausibility.
     plausibility = calibrate(opened)
     scores, probabilities = plausibility(heads[query], relations[query], tails)
     top = np.argsort(-scores, kind="stable")[:k]
-    facts = _facts(opened, heads[query[top]], relations[query[top]], tails[top])
+    facts = fact_columns(opened.artifact, heads[query[top]], relations[query[top]], tails[top])
     return pa.table({**facts, "score": scores[top], "probability": probabilities[top]})
 
 
@@ -170,38 +178,3 @@ def _best(
 
     query, answers, scores = map(np.concatenate, zip(*found()))
     return query, answers, scores
-
-
-def _allowed(run: Run, types: Sequence[str], candidates: Candidates | None) -> Array | None:
-    entities, allowed = run.artifact.entities, None
-    if types:
-        present = {kind.casefold(): kind for kind in pc.unique(entities.table["type"]).drop_null().to_pylist()}
-        if not present:
-            raise KGError(f"{run.artifact.path} has no entity types. Build it with --entities and a type column.")
-        wanted = [types] if isinstance(types, str) else types
-        for kind in wanted:
-            if kind.casefold() not in present:
-                raise unknown("type", kind, present.values())
-        folded = {kind.casefold() for kind in wanted}
-        allowed = np.array([(kind or "").casefold() in folded for kind in entities.table["type"].to_pylist()])
-    if candidates is not None:
-        if isinstance(candidates, str | PathLike) or not isinstance(candidates, Sequence):
-            candidates = read_table(candidates, CANDIDATES).table["id"].to_pylist()
-        assert isinstance(candidates, Sequence)
-        listed = np.zeros(len(entities), bool)
-        listed[[entities.find(candidate) for candidate in candidates]] = True
-        allowed = listed if allowed is None else allowed & listed
-    return allowed
-
-
-def _facts(run: Run, given: Array, relations: Array, answers: Array) -> dict[str, pa.ChunkedArray]:
-    """Facts the right way round, whichever end was asked for."""
-    entities, backwards = run.artifact.entities.table, relations % 2 == 1
-    head, tail = np.where(backwards, answers, given), np.where(backwards, given, answers)
-    return {
-        "head": entities["id"].take(head),
-        "head_name": entities["name"].take(head),
-        "relation": run.artifact.relations.table["id"].take(relations // 2),
-        "tail": entities["id"].take(tail),
-        "tail_name": entities["name"].take(tail),
-    }

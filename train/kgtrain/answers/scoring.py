@@ -12,7 +12,7 @@ from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import TRIPLES
 from kgcore.reading.table import Source, read_table
 from kgtrain.answers.calibration import calibrate
-from kgtrain.runs.run import Run, open_run
+from kgtrain.runs.run import Run, open_for_facts
 
 log = logging.getLogger("kgcomplete")
 
@@ -31,7 +31,7 @@ def score(
     The probability assumes that true and false triples are equally common. The false ones are validation triples
     with one end swapped for another that the relation has, or else the given `negatives`.
     """
-    opened = open_run(run, artifact, device)
+    opened = open_for_facts(run, artifact, device)
     rows = read_table(triples, TRIPLES, reading)
     for note in rows.notes:
         log.info("%s", note)

@@ -4,6 +4,7 @@ from kgtrain.backbones.base import Backbone
 from kgtrain.backbones.bilinear import CP, ComplEx, DistMult
 from kgtrain.backbones.distance import HAKE, PairRE, RotatE, TransE
 from kgtrain.backbones.frozen import Frozen
+from kgtrain.backbones.rgcn import ERGCN, RGCN
 from kgtrain.backbones.simkgc import SimKGC
 
 BACKBONES: dict[str, type[Backbone]] = {
@@ -20,4 +21,6 @@ BACKBONES: dict[str, type[Backbone]] = {
     "inskgc": SimKGC,
     "pmd": SimKGC,
     "frozen": Frozen,
+    "rgcn": RGCN,
+    "ergcn": ERGCN,
 }

@@ -35,7 +35,7 @@ class Step:
 class Backbone(nn.Module):
     """Ids are NumPy arrays. `hide` names, for each id, an entity that must not show in its input, or -1."""
 
-    family: ClassVar[Literal["bilinear", "distance", "text"]]
+    family: ClassVar[Literal["bilinear", "distance", "text", "graph"]]
     width: int  # of an entity vector
 
     def __init__(self, config: Config, graph: Graph) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgcore.ragged import Array, find_sorted
-from kgtrain import losses
+from kgtrain import losses, team
 from kgtrain.backbones.base import Backbone, Step
 from kgtrain.batches import Batch, draw_negatives
 from kgtrain.hardware import to_device
@@ -84,22 +84,30 @@ class Structural(Backbone):
     def step(self, batch: Batch) -> StructuralStep:
         head, relation, tail = self.head_rows(batch.heads), self.relation(batch.relations), self.entities(batch.tails)
         query, row, config = self.query(head, relation), self.tensor(batch.row), self.config.loss
-        if config.kind == "softmax":
-            each = losses.full_softmax(self.score(query, self.all_entities()), row, self.tensor(batch.tails))
+        if len(parts := team.shares(len(batch.heads))) == 1:
+            each = self._losses(batch, query, tail, row)
         else:
-            drawn, stands_for = draw_negatives(self.graph, config.negatives, config.popular, batch.rng)
-            negatives = self.score(query, self.entities(drawn)).float()
-            positive = self.score_pairs(query.index_select(0, row), tail)
-            if config.kind == "sampled":
-                negatives = negatives + self.tensor(np.log(stands_for))
-                each = losses.sampled_softmax(positive, *self._counted_once(batch, query, drawn, negatives), row)
-            else:
-                negatives = negatives.masked_fill(
-                    self.tensor(self.graph.answer_mask(batch.pairs, drawn)), losses.MASKED
-                )
-                each = losses.self_adversarial(positive, negatives, row, config.temperature)
+            rows, spans = team.mine(parts), [batch.triples_of(part) for part in parts]
+            own = self._losses(
+                batch.part(rows), query[rows], tail[team.mine(spans)], row[team.mine(spans)] - rows.start
+            )
+            each = team.gather(own, [span.stop - span.start for span in spans])
         loss = each.mean() if config.weighting == "none" else (each * self.tensor(self._shares(batch))).sum()
         return StructuralStep(batch, loss, row, query, tail, head, relation)
+
+    def _losses(self, batch: Batch, query: Tensor, tail: Tensor, row: Tensor) -> Tensor:
+        """One for each triple."""
+        config = self.config.loss
+        if config.kind == "softmax":
+            return losses.full_softmax(self.score(query, self.all_entities()), row, self.tensor(batch.tails))
+        drawn, stands_for = draw_negatives(self.graph, config.negatives, config.popular, batch.rng)
+        negatives = self.score(query, self.entities(drawn)).float()
+        positive = self.score_pairs(query.index_select(0, row), tail)
+        if config.kind == "sampled":
+            negatives = negatives + self.tensor(np.log(stands_for))
+            return losses.sampled_softmax(positive, *self._counted_once(batch, query, drawn, negatives), row)
+        negatives = negatives.masked_fill(self.tensor(self.graph.answer_mask(batch.pairs, drawn)), losses.MASKED)
+        return losses.self_adversarial(positive, negatives, row, config.temperature)
 
     def _counted_once(self, batch: Batch, query: Tensor, drawn: Array, negatives: Tensor) -> tuple[Tensor, Tensor]:
         """The score of each row's own head, and the negatives without that head and the row's tails.

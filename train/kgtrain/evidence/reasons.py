@@ -14,7 +14,7 @@ from kgtrain.evidence.lookups import find_pair, holds, neighbors_of, tails_of
 from kgtrain.evidence.nearness import FARTHEST, MOST_EDGES, MOST_NEIGHBORS
 from kgtrain.evidence.paths import follow
 from kgtrain.evidence.peers import MOST_PEERS
-from kgtrain.evidence.words import split_words
+from kgtrain.evidence.words import STEM_LETTERS, split_words
 
 MOST_REASONS = 2  # for one signal
 
@@ -110,9 +110,9 @@ class Reasons:
     def words(self, answer: int) -> Iterator[Reason]:
         table = self.artifact.entities.table.take([self.head, answer])
         names, texts = (split_words(table[column].fill_null("")).to_pylist() for column in ("name", "description"))
-        other = {*names[1], *texts[1]}
-        if shared := [word for word in dict.fromkeys(names[0] + texts[0]) if word in other and len(word) > 3]:
-            yield Reason(f"both texts say: {', '.join(shared)}", [])
+        stems = {word[:STEM_LETTERS] for word in names[0] + texts[0] if len(word) >= STEM_LETTERS} | {*names[0]}
+        if shared := [word for word in dict.fromkeys(names[1] + texts[1]) if word and word[:STEM_LETTERS] in stems]:
+            yield Reason(f"its text has words like those of {self._name(self.head)}: {', '.join(shared)}", [])
 
 
 @njit(cache=True, nogil=True)

@@ -67,15 +67,17 @@ def _examples(
     evidence: Evidence, judges: Sequence[Judge], most: int, rng: np.random.Generator
 ) -> tuple[_Examples, int]:
     graph = evidence.graph
-    valid = graph.artifact.triples("valid").with_inverses()
+    valid, seen = graph.held_out("valid").with_inverses(), Answers(graph.seen.with_inverses())
     answers, first = Answers(valid), np.unique(pair_key(valid.head, valid.relation), return_index=True)[1]
     asked, parts = valid.take(np.sort(rng.permutation(first)[:most])), []
     for rows in chunks(asked.size, graph.entities):
         heads, relations = asked.head[rows], asked.relation[rows]
         found = shortlist(evidence, [judge.logits(heads, relations) for judge in judges], heads, relations)
-        listed, slots = found.candidates >= 0, found.candidates.shape[1]
-        true = answers.holds(Triples(heads.repeat(slots), relations.repeat(slots), found.candidates.ravel()))
-        true = true.reshape(listed.shape)
+        shape = found.candidates.shape
+        offered = Triples(heads.repeat(shape[1]), relations.repeat(shape[1]), found.candidates.ravel())
+        true, listed = answers.holds(offered).reshape(shape), found.candidates >= 0
+        if graph.seen.size:
+            listed &= ~seen.holds(offered).reshape(shape)
         # Where no linked pair is held out, every linked candidate is false, and a fit would learn to bury them.
         rivals = listed & ~true & (evidence.sources.links | ~found.linked)
         folds = fold_of(heads[:, None], found.candidates.clip(0))

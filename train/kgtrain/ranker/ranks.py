@@ -12,8 +12,8 @@ from kgtrain.ranker.shortlist import shortlist
 from kgtrain.ranking import filtered_ranks, shared_rows
 
 
-def rerank(ranker: Ranker, queries: Triples, folds: Array) -> tuple[Array, Array]:
-    """The ranks by the ranker, and by its first model alone. No answer is put on a shortlist for being the answer.
+def rerank(ranker: Ranker, queries: Triples, folds: Array) -> Array:
+    """[2, queries]: ranks by the ranker, and by its first model alone. No answer is put on a shortlist for being the answer.
 
     `folds` names the fold that never saw each triple, or is -1 for one that none saw.
     """
@@ -37,4 +37,4 @@ def rerank(ranker: Ranker, queries: Triples, folds: Array) -> tuple[Array, Array
         by_model = ((theirs.sign() + 1) * rivals).sum(1) / 2
         final = torch.where(is_gold.any(1), 1 + by_ranker, bare - by_model + rivals.sum(1))
         ranks[:, rows] = torch.stack([final, bare]).cpu().numpy()
-    return ranks[0], ranks[1]
+    return ranks

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import msgspec
 
-from kgcore.artifact import Artifact
+from kgcore.artifact import Artifact, concatenate
 from kgcore.atomic import exclusive, publish, refuse_occupied
 from kgcore.errors import KGError
 from kgcore.schema import SPLITS
+from kgtrain.fetching import open_artifact
 from kgtrain.graph import Graph
 from kgtrain.ranker.fitting import FEWEST_TRIPLES
-from kgtrain.runs.record import HISTORY, VECTORS, WEIGHTS, checked, member_folders, write_record
-from kgtrain.runs.run import Run, open_run
+from kgtrain.runs.record import HISTORY, VECTORS, WEIGHTS, checked, member_folders, write_record, write_seen
+from kgtrain.runs.run import Run, open_for_facts
 from kgtrain.runs.saved import SavedModel
 from kgtrain.runs.writing import can_fit_ranker, fit_rankers
 
@@ -29,12 +30,13 @@ def fuse(
     refuse_occupied(folder)
     if isinstance(runs, str | Path) or not runs:
         raise KGError("give a list of runs to fuse.")
-    opened = [open_run(run, None, device) for run in runs]
-    target = opened[0].trained_on if artifact is None else Artifact(artifact)
-    target.verify()
+    opened = [open_for_facts(run, None, device) for run in runs]
+    target = open_artifact(artifact or opened[0].trained_on)
     for run in opened:
         _check_fusable(run, target)
-    if not can_fit_ranker(Graph(target)):
+    graph = Graph(target)
+    graph.seen = concatenate(*(run.seen for run in opened))
+    if not can_fit_ranker(graph):
         raise KGError(
             f"a ranker needs {FEWEST_TRIPLES} validation triples among known entities, and {target.path} has fewer. "
             "Build it with a larger --holdout, and train again."
@@ -44,6 +46,7 @@ def fuse(
     with exclusive(folder.resolve()), publish(folder) as draft:
         refuse_occupied(folder)
         target.copy_to(draft / "artifact")
+        write_seen(draft, graph.seen)
         record = msgspec.structs.replace(models[0].record, members=len(models) - 1)
         for model, place in zip(models, [draft, *member_folders(draft, record)]):
             _copy_model(model, place, target, record.members * (place == draft))

@@ -4,14 +4,20 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import msgspec
+import numpy as np
+import torch
 
+from kgcore.artifact import Triples
 from kgcore.atomic import publish
 from kgcore.errors import KGError
 from kgcore.manifest import Format, digest_of, encode_record
 from kgtrain.settings.config import Config
+from kgtrain.training.checkpoints import load_tensors, save_tensors
 
 FORMAT_VERSION = 2
 RECORD, WEIGHTS, VECTORS, HISTORY = "run.json", "model.safetensors", "vectors.safetensors", "metrics.jsonl"
+
+SEEN = "seen.safetensors"
 
 # The second does without every model that has a vector per entity.
 RankerName: TypeAlias = Literal["ranker", "ranker-for-new-entities"]
@@ -58,6 +64,17 @@ def checked(folder: Path, record: Record, name: str) -> Path:
     if name in record.digests and not (path.is_file() and digest_of(path) == record.digests[name]):
         raise KGError(f"{path} is missing or damaged: its SHA-256 is not the one in {RECORD}. Copy the run again.")
     return path
+
+
+def write_seen(folder: Path, seen: Triples) -> None:
+    if seen.size:
+        save_tensors(folder / SEEN, {name: torch.tensor(column) for name, column in seen._asdict().items()})
+
+
+def read_seen(folder: Path, record: Record) -> Triples:
+    if not (path := checked(folder, record, SEEN)).exists():
+        return Triples(*np.empty((3, 0), np.int32))
+    return Triples(**{name: column.numpy() for name, column in load_tensors(path)[0].items()})
 
 
 def member_folders(folder: Path, record: Record) -> list[Path]:

@@ -4,12 +4,15 @@ import logging
 from functools import cached_property
 from pathlib import Path
 
-from kgcore.artifact import Artifact
-from kgtrain.graph import Graph
+from kgcore.artifact import Artifact, Triples, concatenate
+from kgcore.errors import KGError
+from kgcore.ragged import Array
+from kgtrain.fetching import open_artifact
+from kgtrain.graph import Answers, Graph
 from kgtrain.hardware import choose_device
 from kgtrain.ranker.ranker import Ranker
 from kgtrain.ranker.shortlist import Judge, Popularity
-from kgtrain.runs.record import RankerName, checked, member_folders, read_run_record
+from kgtrain.runs.record import RankerName, checked, member_folders, read_run_record, read_seen
 from kgtrain.runs.saved import SavedModel
 from kgtrain.scorer import Scorer
 
@@ -19,13 +22,27 @@ log = logging.getLogger("kgcomplete")
 class Run(SavedModel):
     """A trained model, ready to answer. With `artifact`, it is applied to that graph instead of its own."""
 
-    def __init__(self, path: str | Path, artifact: str | Path | None = None, device: str | None = None) -> None:
+    def __init__(
+        self, path: str | Path, artifact: str | Path | Artifact | None = None, device: str | None = None
+    ) -> None:
         read_run_record(Path(path))  # so that a wrong path is not reported as a missing artifact
-        trained_on = Artifact(Path(path, "artifact"))
-        trained_on.verify()
-        used = trained_on if artifact is None else Artifact(artifact)
-        used.verify()
-        super().__init__(Path(path), trained_on, Graph(used), choose_device(device))
+        trained_on = open_artifact(Artifact(Path(path, "artifact")))
+        graph = Graph(trained_on if artifact is None else open_artifact(artifact))
+        super().__init__(Path(path), trained_on, graph, choose_device(device))
+        self.seen = read_seen(self.path, self.record)
+        if self.on_own_graph:
+            graph.seen = self.seen
+
+    def at_home(self, triples: Triples) -> Triples:
+        """In the numbers of the graph that the run was trained on; negative where that lacks an id."""
+        if self.on_own_graph:
+            return triples
+        entity, relation = self.own_rows["entities"], self.own_rows["relations"]
+        return Triples(entity[triples.head], relation[triples.relation], entity[triples.tail])
+
+    def has_learned(self, triples: Triples) -> Array:
+        """Which of these were among its training triples, or those of the run that it started from."""
+        return Answers(concatenate(self.trained_on.triples("train"), self.seen)).holds(self.at_home(triples))
 
     @cached_property
     def models(self) -> list[SavedModel]:
@@ -64,4 +81,10 @@ def open_run(run: "str | Path | Run", artifact: str | Path | None, device: str |
         return Run(run, artifact, device)
     if artifact is None and device is None:
         return run
-    return Run(run.path, artifact or run.artifact.path, device or str(run.device))
+    return Run(run.path, artifact or run.artifact, device or str(run.device))
+
+
+def open_for_facts(run: "str | Path | Run", artifact: str | Path | None, device: str | None) -> Run:
+    if (opened := open_run(run, artifact, device)).classifies:
+        raise KGError(f"{opened.path} classifies entities, and cannot judge facts. Use `predict` without --relation.")
+    return opened

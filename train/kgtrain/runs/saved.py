@@ -38,6 +38,10 @@ class SavedModel:
         return BACKBONES[self.record.config.model].family == "text"
 
     @property
+    def classifies(self) -> bool:
+        return BACKBONES[self.record.config.model].family == "graph"
+
+    @property
     def knows_graph(self) -> bool:
         return self.on_own_graph or self.reads_text or all((rows >= 0).all() for rows in self.own_rows.values())
 
@@ -51,6 +55,8 @@ class SavedModel:
 
     @cached_property
     def model(self) -> Model:
+        if self.classifies and not self.on_own_graph:
+            raise KGError(f"{self.record.config.model} serves only the graph that it trained on. Drop --artifact.")
         if not self.knows_graph:
             raise self._no_vectors()
         config = self.record.config
@@ -60,7 +66,10 @@ class SavedModel:
         weights = self.weights()
         if not (self.on_own_graph or self.reads_text):
             weights |= {name: weights[name][self.own_rows[table.kind]] for name, table in tables_of(model).items()}
-        model.load_state_dict(weights)
+        try:
+            model.load_state_dict(weights, assign=not self.reads_text)  # a large table is not held twice
+        except RuntimeError:
+            raise KGError(f"the weights in {self.path} do not fit its run.json. Copy the run again.") from None
         model.backbone.memo = {name: tensor for name, tensor in self._vectors.items() if name != "entities"}
         return model.to(self.device).eval()
 
@@ -70,7 +79,7 @@ class SavedModel:
 
     @cached_property
     def _vectors(self) -> Weights:
-        if not (self.on_own_graph and self.record.finished and (self.path / VECTORS).exists()):
+        if not (self.on_own_graph and self.record.finished and self.reads_text):
             return {}
         stored = load_tensors(checked(self.path, self.record, VECTORS))[0]
         return {name: tensor.to(self.device) for name, tensor in stored.items()}

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from kgcore.artifact import Artifact
 from kgcore.atomic import publish
 from kgtrain.backbones import BACKBONES
 from kgtrain.graph import Graph
@@ -24,11 +23,12 @@ from kgtrain.runs.record import (
     checked,
     read_run_record,
     write_record,
+    write_seen,
 )
 from kgtrain.scorer import Scorer
 from kgtrain.settings.config import Config
 from kgtrain.text.pretrained import save_without_weights
-from kgtrain.training.checkpoints import save_tensors
+from kgtrain.training.checkpoints import START, Checkpoints, Position, Weights, save_tensors
 from kgtrain.training.phases import Outcome
 
 log = logging.getLogger("kgcomplete")
@@ -36,9 +36,13 @@ log = logging.getLogger("kgcomplete")
 MOST_QUERIES_FOR_NEW_ENTITIES = 4000  # that ranker is seldom used, so it must not cost much
 
 
-def create_run(folder: Path, record: Record, artifact: Artifact) -> None:
+def create_run(folder: Path, record: Record, graph: Graph, start: Weights | None) -> None:
+    """`start` is the state that a warm start inherits."""
     with publish(folder) as draft:
-        artifact.copy_to(draft / "artifact")
+        graph.artifact.copy_to(draft / "artifact")
+        write_seen(draft, graph.seen)
+        if start is not None:
+            Checkpoints(draft / "checkpoints").write(START, start, Position())
         if BACKBONES[record.config.model].family == "text":
             save_without_weights(record.config.text.encoder, draft / "encoder")
         write_record(draft, record)
@@ -50,19 +54,25 @@ def finish_run(folder: Path, record: Record, model: Model, outcome: Outcome, rec
     scorer = Scorer(model)
     if model.backbone.family == "text":  # encoding every entity would be most of a prediction's time
         save_tensors(folder / VECTORS, {"entities": scorer.entities, **model.backbone.memo})
-    if record.config.ranker.enabled and can_fit_ranker(model.graph):
+    wanted = record.config.ranker.enabled and model.backbone.family != "graph"
+    if wanted and can_fit_ranker(model.graph):
         record.rankers = fit_rankers(folder, [scorer], record.config)
-    elif record.config.ranker.enabled and recipe is not None:
+    elif wanted and recipe is not None:
         record.rankers = _borrow_rankers(folder, recipe, record.config)
     record.finished, record.valid_mrr, record.choices = True, outcome.valid_mrr, record.choices | outcome.choices
     write_record(folder, record)
-    for best in folder.glob("checkpoints/*-best.safetensors"):
-        best.unlink()
+
+
+def tidy(folder: Path) -> None:
+    """Remove what a finished run no longer needs, and what a killed one left."""
+    for spare in [*folder.glob("checkpoints/*-best.safetensors"), *folder.glob(f"checkpoints/{START}.safetensors")]:
+        spare.unlink()
+    for draft in [*folder.glob(".*.draft-*"), *folder.glob("checkpoints/.*.draft-*")]:
+        shutil.rmtree(draft)
 
 
 def can_fit_ranker(graph: Graph) -> bool:
-    manifest = graph.artifact.manifest
-    return manifest.triples["valid"] >= FEWEST_TRIPLES and not manifest.settings.inductive
+    return graph.held_out("valid").size >= FEWEST_TRIPLES and not graph.artifact.manifest.settings.inductive
 
 
 def fit_rankers(folder: Path, scorers: Sequence[Scorer], config: Config) -> dict[RankerName, RankerReport]:

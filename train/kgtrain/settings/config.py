@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+FOLDS = 5
+
 Count = Annotated[int, Meta(ge=1, lt=2**32)]
 Natural = Annotated[int, Meta(ge=0, lt=2**32)]
 Positive = Annotated[float, Meta(gt=0, le=1e38)]  # the bound keeps out infinity
@@ -106,6 +108,12 @@ class DistillConfig(Section, frozen=True):
     features: Annotated[float, Meta(ge=0, le=0.5)] = 0.1  # β
 
 
+class ClassifierConfig(Section, frozen=True):
+    bases: Natural = 0
+    penalty: Weight = 0.0
+    fold: Annotated[int, Meta(ge=0, lt=FOLDS)] | None = None  # this part of the training labels is for validation
+
+
 class RankerConfig(Section, frozen=True):
     enabled: bool = True
     queries: Count = 50_000  # the most validation queries to fit on
@@ -125,4 +133,5 @@ class Config(Section, frozen=True):
     raa: RaaConfig = RaaConfig()
     text: TextConfig = TextConfig()
     distill: DistillConfig = DistillConfig()
+    classifier: ClassifierConfig = ClassifierConfig()
     ranker: RankerConfig = RankerConfig()

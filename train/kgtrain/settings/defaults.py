@@ -12,6 +12,7 @@ SMALL_EDGES = 40_000  # up to here a run takes seconds, so its weights can be se
 SPARSE_DEGREE = 5  # below it, a sampled softmax does as well as the full one
 DENSE_DEGREE = 50
 OPERATIONS = 9.5e13  # what one run on a larger graph may cost: about a quarter of an hour on two cores
+GPU_FACTOR = 100
 MOST_WEIGHTS = 6e8  # in the entity table
 FROZEN_TRIPLES_SEEN = 2e6
 FEWEST_SEARCH_TRIPLES = 100  # fewer validation triples cannot tell two settings apart
@@ -22,8 +23,10 @@ def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
     family = BACKBONES[wanted.model].family
     if family == "text":
         return _text(wanted, graph, on_gpu)
-    settings = _bilinear(wanted, graph) if family == "bilinear" else _distance(wanted, graph)
-    settings["dim"] = max(min(settings["dim"], int(MOST_WEIGHTS / (2 * graph.entities)) // 16 * 16), 16)
+    if family == "graph":
+        return _classifier(graph)
+    settings = _bilinear(wanted, graph, on_gpu) if family == "bilinear" else _distance(wanted, graph)
+    settings["dim"] = min(settings["dim"], _widest(graph) // 2)
     settings |= {"saca.subject_share": 0.25, "raa.weight": 0.02 if family == "bilinear" else 0.05}
     if _is_small(graph):
         # A tiny graph still needs a few hundred steps.
@@ -34,8 +37,8 @@ def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
 def search_space(config: Config, graph: Graph) -> dict[str, list[float]]:
     """The values to try for each setting, in ascending order. No term that is switched on can get a weight of zero."""
     family = BACKBONES[config.model].family
-    enough = graph.artifact.manifest.triples["valid"] >= FEWEST_SEARCH_TRIPLES
-    if not (config.search and enough and _is_small(graph)) or family == "text":
+    enough = graph.held_out("valid").size >= FEWEST_SEARCH_TRIPLES
+    if not (config.search and enough and _is_small(graph)) or family in ("text", "graph"):
         return {}
     space: dict[str, list[float]] = {}
     if not config.dura.weight:
@@ -48,11 +51,16 @@ def search_space(config: Config, graph: Graph) -> dict[str, list[float]]:
     return space
 
 
+def _widest(graph: Graph) -> int:
+    """The most reals an entity may have."""
+    return 2 * max(int(MOST_WEIGHTS / (2 * graph.entities)) // 16 * 16, 16)
+
+
 def _is_small(graph: Graph) -> bool:
     return graph.edges <= SMALL_EDGES and graph.entities <= SMALL_EDGES // 4
 
 
-def _bilinear(wanted: Config, graph: Graph) -> Overrides:
+def _bilinear(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
     degree, parts = graph.edges / graph.entities, 2 if wanted.model == "complex" else 1
     sparse, dense = degree < SPARSE_DEGREE, degree >= DENSE_DEGREE
     settings: Overrides = {"dim": 512 // parts, "train.rate": 0.2, "train.group": 8, "train.epochs": 25}
@@ -63,13 +71,16 @@ def _bilinear(wanted: Config, graph: Graph) -> Overrides:
     else:
         settings |= {"train.batch": 1024, "n3.weight": 0.1} if sparse else {"train.batch": 2048, "dura.weight": 0.05}
         settings |= {"relation_prediction.weight": float(not sparse), "saca.strength": 1 / 16}
+        width, operations = (2048, GPU_FACTOR * OPERATIONS) if on_gpu else (512, OPERATIONS)
+        width = min(width, _widest(graph))
+        settings["dim"] = width // parts
         # Three products of 2 operations a weight, for each softmax row and candidate.
-        per_candidate = 6 * 512 * int((-(-graph.anchors.lengths // 8)).sum())
-        if sparse or 8 * per_candidate * graph.entities > OPERATIONS:
-            negatives = 1024 if sparse else int(np.clip(OPERATIONS / (15 * per_candidate), 256, 4096))
+        per_candidate = 6 * width * int((-(-graph.anchors.lengths // 8)).sum())
+        if sparse or 8 * per_candidate * graph.entities > operations:
+            negatives = 1024 if sparse else int(np.clip(operations / (15 * per_candidate), 256, 4096))
             settings |= {"loss.kind": "sampled", "loss.negatives": negatives, "loss.popular": 0.0 if sparse else 0.5}
         candidates = settings["loss.negatives"] if "loss.kind" in settings else graph.entities
-        settings["train.epochs"] = int(np.clip(OPERATIONS / (per_candidate * candidates), 4, 40))
+        settings["train.epochs"] = int(np.clip(operations / (per_candidate * candidates), 4, 40))
     if wanted.n3.weight or wanted.dura.weight:  # the user's penalty replaces ours, and is not added to it
         settings |= {"n3.weight": 0.0, "dura.weight": 0.0}
     return settings
@@ -94,6 +105,14 @@ def _distance(wanted: Config, graph: Graph) -> Overrides:
     }
     settings |= {"train.epochs": int(np.clip(1.2e7 / graph.edges, 4, 60))}
     return settings | ({"dim": 256} if wanted.model in ("transe", "pairre") else {})
+
+
+def _classifier(graph: Graph) -> Overrides:
+    """One step an epoch, over the whole graph. SaCa aligns entities only, about 4,000 of them a step."""
+    settings: Overrides = {"dim": 16, "train.epochs": 50, "train.batch": graph.edges, "classifier.penalty": 5e-4}
+    settings |= {"train.optimizer": "adam", "train.rate": 0.01, "train.schedule": "constant"}
+    settings |= {"train.precision": "float32", "ranker.enabled": False}
+    return settings | {"saca.beta": 0.0, "saca.subject_share": min(4000 / graph.edges, 1.0)}
 
 
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:

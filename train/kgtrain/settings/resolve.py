@@ -11,14 +11,28 @@ from kgtrain.settings.defaults import defaults_for
 from kgtrain.settings.overrides import apply, flatten
 from kgtrain.terms import TERMS
 
+# Settings that only some families read.
+OWNERS = [
+    (("dim",), "structural", ("bilinear", "distance", "graph")),
+    (("loss.", "train.group"), "structural", ("bilinear", "distance")),
+    (("text.", "raa.source"), "text", ("text",)),
+    (("classifier.",), "classifying", ("graph",)),
+]
+
 
 def resolve(asked: Mapping[str, Any], graph: Graph, on_gpu: bool) -> Config:
     """The defaults for this model and graph, with the `asked` settings laid over them."""
+    if graph.artifact.rows("labels"):
+        asked = {"model": "rgcn", **asked}
     wanted = apply(Config(), asked)
     if wanted.model not in BACKBONES:
         raise unknown("model", wanted.model, BACKBONES)
     config = apply(Config(), defaults_for(wanted, graph, on_gpu) | dict(asked))
     _refuse_meaningless(config)
+    if BACKBONES[config.model].family == "graph" and not graph.artifact.rows("labels"):
+        raise KGError(
+            f"{config.model} classifies entities, and {graph.artifact.path} has no labels. Build it with --labels."
+        )
     if graph.artifact.manifest.settings.inductive and BACKBONES[config.model].family != "text":
         raise KGError(
             f"{config.model} cannot score entities that it never trained on. Use a text model such as raa-kgc."
@@ -33,12 +47,14 @@ def _refuse_meaningless(config: Config) -> None:
             raise KGError(f"{name} has no meaning on {config.model}: {term.refusals[family]}. Leave it off.")
 
     plain, given = flatten(Config()), flatten(config)
-    foreign = ("dim", "loss.", "train.group") if family == "text" else ("text.", "raa.source")
-    if stray := [key for key in given if key.startswith(foreign) and given[key] != plain[key]]:
-        kind = "structural" if family == "text" else "text"
-        raise KGError(
-            f"{stray[0]} is a setting of {kind} models, and {config.model} is not one. Drop it, or change --model."
-        )
+    for prefixes, kind, families in OWNERS:
+        stray = [key for key in given if key.startswith(prefixes) and given[key] != plain[key]]
+        if stray and family not in families:
+            raise KGError(
+                f"{stray[0]} is a setting of {kind} models, and {config.model} is not one. Drop it, or change --model."
+            )
+    if family == "graph" and config.saca.enabled and config.saca.beta:
+        raise KGError(f"{config.model} has no query vectors for saca.beta to align. Set it to 0.")
     rereads = config.raa.source == "text" or config.text.neighbor_names or config.text.mask_rate
     if config.model == "frozen" and (rereads or config.distill.enabled):
         raise KGError(

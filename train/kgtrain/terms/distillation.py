@@ -14,7 +14,9 @@ from kgtrain.terms.base import Term
 
 
 class Distillation(Term):
-    refusals: ClassVar = dict.fromkeys(["bilinear", "distance"], "it distils one text encoder into a smaller one")
+    refusals: ClassVar = dict.fromkeys(
+        ["bilinear", "distance", "graph"], "it distils one text encoder into a smaller one"
+    )
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__(backbone)

@@ -12,7 +12,7 @@ from kgtrain.backbones.structural import Structural, StructuralStep
 from kgtrain.settings.config import Config
 from kgtrain.terms.base import Term
 
-NO_TABLES = "a text model has no tables of entity and relation vectors"
+NO_TABLES = dict.fromkeys(["text", "graph"], "this model has no tables of entity and relation vectors")
 
 
 def squared_moduli(vectors: Tensor, parts: int) -> Tensor:
@@ -40,7 +40,7 @@ class _CubedNorms(torch.autograd.Function):
 
 
 class N3(Term):
-    refusals: ClassVar = {"text": NO_TABLES}
+    refusals: ClassVar = NO_TABLES
 
     @staticmethod
     def is_on(config: Config) -> bool:
@@ -57,7 +57,7 @@ class N3(Term):
 
 class Dura(Term):
     refusals: ClassVar = {
-        "text": NO_TABLES,
+        **NO_TABLES,
         "distance": "it is what turns a dot product into a distance, and this model is a distance already",
     }
 
@@ -75,7 +75,7 @@ class Dura(Term):
 
 
 class RelationPrediction(Term):
-    refusals: ClassVar = {"text": NO_TABLES}
+    refusals: ClassVar = NO_TABLES
 
     @staticmethod
     def is_on(config: Config) -> bool:

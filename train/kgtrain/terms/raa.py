@@ -1,6 +1,7 @@
 """Relation-aware anchors: a second query, built from tails that the query already has in training."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -22,6 +23,8 @@ FIRST_GATE = -1.0  # a share of about a quarter
 
 
 class Raa(Term):
+    refusals: ClassVar = {"graph": "a classifier has no queries for anchors to inform"}
+
     def __init__(self, backbone: Backbone) -> None:
         super().__init__(backbone)
         config = self.config = backbone.config.raa

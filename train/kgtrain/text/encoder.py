@@ -1,6 +1,7 @@
 """The fast path through any Hugging Face encoder: no repeats, little padding, and bounded memory."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from kgcore.ragged import Array
+from kgtrain import team
 from kgtrain.hardware import to_device
 from kgtrain.text.tokens import Inputs
 
@@ -52,20 +54,24 @@ class Encoder(nn.Module):
         keys = [row.tobytes() for row in inputs.tokens]
         unseen = np.array([*{key: at for at, key in enumerate(keys) if key not in self._row_of_input}.values()], int)
         unseen = unseen[np.argsort(-inputs.lengths[unseen], kind="stable")]
-        self._row_of_input.update({keys[at]: row for row, at in enumerate(unseen, len(self._row_of_input))})
+        ranks = len(team.shares(len(unseen)))
+        dealt = [unseen[rank::ranks] for rank in range(ranks)]  # in turn, so that each rank gets long and short ones
+        self._row_of_input.update({keys[at]: row for row, at in enumerate(chain(*dealt), len(self._row_of_input))})
 
-        device = self.network.device
+        device, vectors = self.network.device, []
         # Zeroing a gradient of the whole vocabulary for each small chunk would take a twentieth of a CPU's step.
         self.network.get_input_embeddings().sparse = device.type == "cpu"
-        for chunk in _chunks(inputs, unseen, CHUNK_TOKENS.get(device.type, CHUNK_TOKENS["cpu"])):
+        for chunk in _chunks(inputs, team.mine(dealt), CHUNK_TOKENS.get(device.type, CHUNK_TOKENS["cpu"])):
             longest = int(chunk.lengths[0])
             tokens, second = to_device(chunk.tokens[:, :longest], device), to_device(chunk.second, device)
             padded = bool(chunk.lengths[-1] < longest)
             # Gradient caching: past the allowance, a chunk keeps only its output and is encoded again going backward.
             if torch.is_grad_enabled() and self.allowance and not self.allowance.take(self._memory(*tokens.shape)):
-                self._vectors.append(checkpoint(self._encode, tokens, second, padded, use_reentrant=False))
+                vectors.append(checkpoint(self._encode, tokens, second, padded, use_reentrant=False))
             else:
-                self._vectors.append(self._encode(tokens, second, padded))
+                vectors.append(self._encode(tokens, second, padded))
+        if vectors:
+            self._vectors.append(team.gather(torch.cat(vectors), [*map(len, dealt)]))
         rows = np.array([self._row_of_input[key] for key in keys])
         return torch.cat(self._vectors).index_select(0, to_device(rows, device))
 

@@ -2,23 +2,28 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
-from kgcore.errors import KGError
+from kgcore.errors import Diverged
 from kgcore.schema import Order
+from kgtrain import team
 from kgtrain.batches import Batch, Epoch, steps_per_epoch
 from kgtrain.hardware import keep_freed_memory, mixed_precision
 from kgtrain.model import Model
 from kgtrain.terms.saca import Saca
-from kgtrain.training.checkpoints import Checkpoints, Position, Validation, under
+from kgtrain.training.checkpoints import START, Checkpoints, Position, Validation, under
 from kgtrain.training.monitor import Monitor, stop_requests
 from kgtrain.training.optimizer import Optimizer, rate_at
 from kgtrain.training.validation import validate
 
 SECONDS_BETWEEN_LOOKS = 0.5  # reading the loss makes the host wait for a GPU
 SECONDS_BETWEEN_CHECKPOINTS = 600  # within a long epoch
+
+
+Watcher = Callable[[str, list[Validation]], None]  # told a phase's name and its history so far, after each epoch
 
 
 class Phase(NamedTuple):
@@ -33,14 +38,15 @@ def train_step(model: Model, optimizer: Optimizer, batch: Batch, rate: float) ->
     keep_freed_memory()
     if model.backbone.family == "text":  # dropout, too, then depends only on the position in the run
         torch.manual_seed(int(batch.rng.integers(2**62)))
-    with mixed_precision(device, model.config.train.precision):
+    with mixed_precision(device, model.config.train.precision), team.in_step():
         loss = model.loss(batch)
     loss.backward()
+    team.average_gradients(optimizer.parameters.values())
     optimizer.step(rate)
     return loss.detach()
 
 
-def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoints) -> Position:
+def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoints, watch: Watcher) -> Position:
     """Train through a phase, or what is left of it. Its best weights are saved as "<phase>-best"."""
     config, graph, trial = model.config.train, model.graph, checkpoints.folder is None
     per_epoch = steps_per_epoch(graph, config.batch)
@@ -48,14 +54,18 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
     validate_every = max(config.epochs // config.validations, 1)
     if isinstance(saca := model.terms.get("saca"), Saca):
         saca.order = phase.order
+    metric = "accuracy" if model.backbone.family == "graph" else "MRR"
     position = _restore(model, optimizer, phase, checkpoints)
+    watch(phase.name, position.history)
 
     def save_last() -> None:
-        checkpoints.save(f"{phase.name}-last", _state(model, optimizer), position)
+        checkpoints.save(f"{phase.name}-last", state_of(model, optimizer), position)
 
+    if not phase.epochs:  # a warm-up of no epochs hands on the first weights
+        save_last()
     with (
         stop_requests() as stop,
-        Monitor(phase.name, position.step, last_step, graph.edges / per_epoch, trial) as monitor,
+        Monitor(phase.name, position.step, last_step, graph.edges / per_epoch, trial, metric) as monitor,
     ):
         while position.step < last_step and position.since_best < config.patience:
             number, first = divmod(position.step, per_epoch)
@@ -68,13 +78,14 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
                 total += train_step(model, optimizer, batch, rate_at(config, position.step, steps))
                 position.step += 1
                 ending, now = index + 1 == per_epoch, time.monotonic()
-                if ending or stop.is_set() or now - looked > SECONDS_BETWEEN_LOOKS:
+                stopping, overdue = team.anyone(stop.is_set(), now - saved > SECONDS_BETWEEN_CHECKPOINTS)
+                if ending or stopping or overdue or now - looked > SECONDS_BETWEEN_LOOKS:
                     position.epoch_loss, looked = _finite(total.item(), number + 1), now
                     monitor.show(position.step, number + 1, position.epoch_loss / (index + 1))
-                    if not ending and (stop.is_set() or now - saved > SECONDS_BETWEEN_CHECKPOINTS):
+                    if not ending and (stopping or overdue):
                         save_last()
                         saved = now
-                        if stop.is_set():
+                        if stopping:
                             raise KeyboardInterrupt
 
             due = (config.epochs - number - 1) % validate_every == 0 or position.step == last_step
@@ -87,21 +98,20 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
                 checkpoints.save(f"{phase.name}-best", model.state_dict(), position)
             if not trial or position.step == last_step or position.since_best >= config.patience:
                 save_last()
-            if stop.is_set():
+            watch(phase.name, position.history)
+            if team.anyone(stop.is_set())[0]:
                 raise KeyboardInterrupt
     return position
 
 
-def _state(model: Model, optimizer: Optimizer) -> dict[str, torch.Tensor]:
+def state_of(model: Model, optimizer: Optimizer) -> dict[str, torch.Tensor]:
     return {f"model/{name}": tensor for name, tensor in model.state_dict().items()} | optimizer.state
 
 
 def _restore(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoints) -> Position:
     own = checkpoints.load(f"{phase.name}-last")
-    saved = own or (checkpoints.load(f"{phase.after}-last") if phase.after else None)
+    saved = own or (checkpoints.load(f"{phase.after}-last" if phase.after else START))
     if saved is None:
-        if not phase.epochs:  # a warm-up of no epochs hands on the first weights
-            checkpoints.save(f"{phase.name}-last", _state(model, optimizer), Position())
         return Position()
     tensors, position = saved
     model.load_state_dict(under("model/", tensors))
@@ -121,7 +131,7 @@ def _improves(position: Position, record: Validation) -> bool:
 
 def _finite(loss: float, epoch: int) -> float:
     if not math.isfinite(loss):
-        raise KGError(
+        raise Diverged(
             f"the loss became {loss} in epoch {epoch}, so training stopped. Earlier checkpoints are kept. "
             "Start a new run with a lower --set train.rate=VALUE, or with lower weights for the terms."
         )

@@ -37,7 +37,10 @@ def stop_requests() -> Iterator[threading.Event]:
 class Monitor:
     """A progress bar on a terminal, and a line now and then in a log file."""
 
-    def __init__(self, label: str, first_step: int, last_step: int, triples_per_step: float, quiet: bool) -> None:
+    def __init__(
+        self, label: str, first_step: int, last_step: int, triples_per_step: float, quiet: bool, metric: str
+    ) -> None:
+        self.metric = metric
         console = Console(stderr=True)
         self.label, self.first_step, self.last_step, self.triples_per_step = (
             label,
@@ -68,7 +71,7 @@ class Monitor:
         text = f"{self.label} epoch {epoch}: loss {loss:.4f}, {pace * self.triples_per_step:,.0f} triples/s"
         self.bar.update(self.task, completed=step - self.first_step, description=text)
         if valid_mrr is not None:
-            text += f", valid MRR {valid_mrr:.4f}"
+            text += f", valid {self.metric} {valid_mrr:.4f}"
         elif self.live or now - self.last_line < SECONDS_BETWEEN_LINES:
             return
         self.last_line = now

@@ -6,7 +6,7 @@ from kgtrain.backbones.base import blend
 from kgtrain.model import Model
 from kgtrain.settings.config import Config
 from kgtrain.training.checkpoints import Checkpoints, Validation, Weights, under
-from kgtrain.training.loop import Phase, fit
+from kgtrain.training.loop import Phase, Watcher, fit
 from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.validation import validate
 
@@ -32,10 +32,10 @@ def phases_of(config: Config) -> list[Phase]:
     ]
 
 
-def train(model: Model, checkpoints: Checkpoints) -> Outcome:
+def train(model: Model, checkpoints: Checkpoints, watch: Watcher = lambda *_: None) -> Outcome:
     """Leave the model with the weights that did best on validation."""
     optimizer, phases = Optimizer(model, model.config.train), phases_of(model.config)
-    positions = {phase.name: fit(model, optimizer, phase, checkpoints) for phase in phases}
+    positions = {phase.name: fit(model, optimizer, phase, checkpoints, watch) for phase in phases}
     history = [record for position in positions.values() for record in position.history]
     del optimizer
 

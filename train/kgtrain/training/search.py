@@ -5,16 +5,33 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
+from kgtrain.backbones import BACKBONES
 from kgtrain.graph import Graph
 from kgtrain.model import Model
-from kgtrain.settings.config import Config
+from kgtrain.settings.config import FOLDS, Config
 from kgtrain.settings.overrides import Overrides, apply, flatten
 from kgtrain.training.checkpoints import Checkpoints
+from kgtrain.training.loop import Watcher
 from kgtrain.training.phases import train
+from kgtrain.training.teachers import attach
 
 log = logging.getLogger("kgcomplete")
 
 TRIAL_DIM = 128
+
+
+def trial_score(config: Config, graph: Graph, device: torch.device, watch: Watcher = lambda *_: None) -> float:
+    """On validation. A classifier with no validation labels gets its mean accuracy over folds of the training labels."""
+    configs = [config]
+    if BACKBONES[config.model].family == "graph" and not (graph.artifact.column("labels", "split") == 1).any():
+        # Judged at the last epoch alone, as the run itself will be.
+        last = {"train.validations": 1, "saca.gamma": 0.5 if config.saca.gamma is None else config.saca.gamma}
+        configs = [apply(config, {"classifier.fold": fold, **last}) for fold in range(FOLDS)]
+    scores = []
+    for each in configs:
+        attach(model := Model(each, graph).to(device), None)
+        scores.append(train(model, Checkpoints(), watch).valid_mrr or 0.0)
+    return sum(scores) / len(scores)
 
 
 def search(config: Config, graph: Graph, space: Mapping[str, Sequence[float]], device: torch.device) -> Overrides:
@@ -32,9 +49,7 @@ def search(config: Config, graph: Graph, space: Mapping[str, Sequence[float]], d
                 trial[f"{term}.enabled"] = False
                 settings = {name: setting for name, setting in settings.items() if not name.startswith(term)}
         if (name := tuple(settings.items())) not in tried:
-            tried[name] = (
-                train(Model(apply(config, settings | trial), graph).to(device), Checkpoints()).valid_mrr or 0.0
-            )
+            tried[name] = trial_score(apply(config, settings | trial), graph, device)
             log.info("Trial of %s: valid MRR %.4f", ", ".join(f"{k}={v:g}" for k, v in name), tried[name])
         return tried[name]
 

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,25 +13,43 @@ import torch
 from kgcore.artifact import Artifact
 from kgcore.atomic import exclusive, is_vacant
 from kgcore.errors import KGError
+from kgtrain import team
 from kgtrain.backbones import BACKBONES
+from kgtrain.fetching import open_artifact
 from kgtrain.graph import Graph
 from kgtrain.hardware import choose_device, is_out_of_memory, uses_bfloat16
 from kgtrain.model import Model
-from kgtrain.runs.record import RECORD, Record, read_run_record
+from kgtrain.runs.record import RECORD, Record, read_run_record, read_seen
 from kgtrain.runs.run import Run
-from kgtrain.runs.writing import create_run, finish_run
+from kgtrain.runs.writing import create_run, finish_run, tidy
+from kgtrain.settings.asked import asked_for, earlier_run
 from kgtrain.settings.config import Config
 from kgtrain.settings.defaults import search_space
-from kgtrain.settings.overrides import Overrides, apply, flatten, read_recipe
+from kgtrain.settings.overrides import Overrides, apply, flatten
 from kgtrain.settings.resolve import resolve
 from kgtrain.training.checkpoints import Checkpoints
+from kgtrain.training.journal import Journal
 from kgtrain.training.phases import train
 from kgtrain.training.search import search
 from kgtrain.training.teachers import attach, needs_teacher, teacher_config
+from kgtrain.training.warm_start import already_learned, inherited_state
 
 log = logging.getLogger("kgcomplete")
 
 FREE_TO_CHANGE = {"text.memory"}  # on resuming: these do not change the result
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    config: Config
+    asked: Overrides
+    graph: Graph
+    device: torch.device
+    resume: bool
+    tensorboard: bool
+    recipe_run: Path | None
+    init: Run | None  # applied to this graph
 
 
 def run(
@@ -47,24 +67,25 @@ def run(
     device: str | None = None,
     out: str | Path | None = None,
     resume: bool = False,
+    init: str | Path | None = None,
+    tensorboard: bool = False,
 ) -> Run:
-    """Train a model. The named options win over `settings`, those over the `recipe`, and that over the defaults."""
-    named: Overrides = {"model": model, "raa.enabled": raa, "saca.enabled": saca, "text.encoder": encoder}
-    named |= {"train.epochs": epochs, "dim": dim, "seed": seed}
-    earlier = Path(recipe) if recipe is not None and Path(recipe, RECORD).exists() else None
-    asked = (
-        _recipe(recipe, earlier)
-        | flatten(settings or {})
-        | {key: value for key, value in named.items() if value is not None}
+    """Train a model. The named options win over `settings`, those over the `recipe`, and that over the defaults.
+
+    `artifact` is a folder, or STORE/NAME. `init` is an earlier run to start from; it is also the default recipe.
+    """
+    recipe = init if recipe is None else recipe
+    place, graph = choose_device(device), Graph(open_artifact(artifact))
+    team.join(place)
+    earlier = None if init is None else Run(init, graph.artifact, "cpu")
+    asked = asked_for(
+        recipe, settings, model=model, raa=raa, saca=saca, encoder=encoder, epochs=epochs, dim=dim, seed=seed
     )
-    graph = Graph(artifact if isinstance(artifact, Artifact) else Artifact(artifact))
-    graph.artifact.verify()
-    place = choose_device(device)
     resuming = resume and out is not None and Path(out, RECORD).exists()
     config = read_run_record(Path(str(out))).config if resuming else resolve(asked, graph, place.type == "cuda")
     folder = Path(out) if out is not None else _default_folder(graph.artifact, config, resume)
     try:
-        _run_in(folder, config, asked, graph, place, resume, earlier)
+        _carry_out(Job(folder, config, asked, graph, place, resume, tensorboard, earlier_run(recipe), earlier))
     except KeyboardInterrupt:
         if (folder / RECORD).exists():
             log.warning("Stopped. To go on, add: --out %s --resume", folder)
@@ -80,14 +101,6 @@ def run(
     return Run(folder, device=device)
 
 
-def _recipe(recipe: str | Path | None, earlier: Path | None) -> Overrides:
-    """An earlier run serves as a recipe too: its settings, with what its validation chose."""
-    if earlier is None:
-        return {} if recipe is None else read_recipe(recipe)
-    record = read_run_record(earlier)
-    return flatten(record.config) | record.choices
-
-
 def _default_folder(artifact: Artifact, config: Config, resume: bool) -> Path:
     """The first free name, or the last used one to resume."""
     terms = "-saca" * config.saca.enabled + "-raa" * (config.raa.enabled and config.model != "raa-kgc")
@@ -99,36 +112,36 @@ def _default_folder(artifact: Artifact, config: Config, resume: bool) -> Path:
     return numbered(next(number for number in count(1) if not numbered(number).exists()) - resume)
 
 
-def _run_in(
-    folder: Path,
-    config: Config,
-    asked: Overrides,
-    graph: Graph,
-    device: torch.device,
-    resume: bool,
-    earlier: Path | None = None,
-) -> None:
-    with exclusive(folder.resolve()):
-        if is_vacant(folder):
-            space = {key: values for key, values in search_space(config, graph).items() if key not in asked}
-            choices = search(config, graph, space, device)
-            record = Record(
-                artifact=graph.artifact.manifest.fingerprint, config=apply(config, choices), choices=choices
-            )
-        elif resume:
-            record = _record_to_resume(folder, asked, graph.artifact)
+def _carry_out(job: Job) -> None:
+    folder, graph = job.folder, job.graph
+    with exclusive(folder.resolve()) if team.leads() else nullcontext():
+        fresh = is_vacant(folder)
+        if fresh:
+            graph.seen = already_learned(job.init) if job.init else graph.seen
+            space = {key: values for key, values in search_space(job.config, graph).items() if key not in job.asked}
+            choices = search(job.config, graph, space, job.device)
+            config = apply(job.config, choices)
+            record = Record(artifact=graph.artifact.manifest.fingerprint, config=config, choices=choices)
+        elif job.resume:
+            record = _record_to_resume(folder, job.asked, graph.artifact)
+            graph.seen = read_seen(folder, record)
         else:
             way_out = "Add --resume to go on with it, or choose" if (folder / RECORD).exists() else "Choose"
             raise KGError(f"{folder} already exists, and was left alone. {way_out} another --out.")
+        team.anyone()  # every rank has looked at the folder before the leader writes to it
         if not record.finished:
-            _train(folder, record, graph, device, earlier)
+            _train(job, record, fresh)
+        if team.leads():
+            tidy(folder)
+        team.anyone()
 
 
 def _record_to_resume(folder: Path, asked: Overrides, artifact: Artifact) -> Record:
     record = read_run_record(folder)
     if record.artifact != artifact.manifest.fingerprint:
         raise KGError(
-            f"{folder} was trained on another artifact than {artifact.path}. Resume from {folder / 'artifact'}."
+            f"{folder} was trained on another artifact than {artifact.path}. Resume from {folder / 'artifact'}, "
+            f"or start a new run with --init {folder}."
         )
     before, config = flatten(record.config), apply(record.config, asked)
     for key, value in flatten(config).items():
@@ -138,38 +151,57 @@ def _record_to_resume(folder: Path, asked: Overrides, artifact: Artifact) -> Rec
     return record
 
 
-def _train(folder: Path, record: Record, graph: Graph, device: torch.device, earlier: Path | None) -> None:
-    config = record.config
+def _train(job: Job, record: Record, fresh: bool) -> None:
+    folder, config, graph = job.folder, record.config, job.graph
+    if not fresh and BACKBONES[config.model].family == "text" and _has_checkpoint(folder):
+        config = apply(config, {"text.encoder": str(folder / "encoder")})  # the original may not be on this machine
     model = Model(config, graph)  # before the folder exists, so that a bad encoder leaves nothing behind
-    if is_vacant(folder):
-        create_run(folder, record, graph.artifact)
+    if fresh and team.leads():
+        create_run(folder, record, graph, inherited_state(model, job.init) if job.init else None)
+    team.anyone()
     teacher = None
     if needs_teacher(config):
         if config.text.teacher is None:
-            _run_in(folder / "teacher", teacher_config(config), {}, graph, device, resume=True)
-        teacher = Run(config.text.teacher or folder / "teacher", graph.artifact.path, str(device)).scorer
-    attach(model.to(device), teacher)
+            lesson = replace(job, folder=folder / "teacher", config=teacher_config(record.config), asked={}, init=None)
+            _carry_out(replace(lesson, resume=True, recipe_run=None))
+        teacher = Run(config.text.teacher or folder / "teacher", graph.artifact, str(job.device)).scorer
+    attach(model.to(job.device), teacher)
+    _announce(model, job)
+    with closing(Journal(folder, job.tensorboard)) as journal:
+        outcome = train(model, Checkpoints(folder / "checkpoints"), journal)
+    team.anyone()
+    if team.leads():
+        finish_run(folder, record, model, outcome, job.recipe_run)
 
-    precision = "bfloat16" if uses_bfloat16(device, config.train.precision) else "float32"
+
+def _has_checkpoint(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/*-last.safetensors"))
+
+
+def _announce(model: Model, job: Job) -> None:
+    config, artifact, family = model.config, job.graph.artifact, model.backbone.family
     terms = "".join(f" + {name}" for name in model.terms)
+    size = {"text": "", "graph": f" with {config.dim} units"}.get(family, f" of {config.dim} dimensions")
+    loss = "" if family in ("text", "graph") else f" by {config.loss.kind} loss"
+    precision = "bfloat16" if uses_bfloat16(job.device, config.train.precision) else "float32"
+    where = f"{job.device} in {precision}" + f" with {team.size()} ranks" * (team.size() > 1)
     log.info(
-        "Training %s%s for %d epochs on %s in %s, into %s",
+        "Training %s%s%s%s for %d epochs on %s, into %s",
         config.model,
+        size,
         terms,
+        loss,
         config.train.epochs,
-        device,
-        precision,
-        folder,
+        where,
+        job.folder,
     )
-    if not graph.artifact.manifest.triples["valid"]:
+    if family != "graph" and not job.graph.held_out("valid").size:
         log.warning("There are no validation triples, so nothing is tuned and the last epoch is kept.")
-    entities = graph.artifact.entities
-    if (
-        model.backbone.family == "text"
-        and entities.names == entities.ids
-        and entities.table["description"].null_count == len(entities)
-    ):
+    table = artifact.entities.table
+    described = table["description"].null_count < table.num_rows
+    if family == "text" and not described and table["name"].equals(table["id"]):
         log.warning(
             "No entity has a name or description, so the encoder reads their ids. Build with --entities to add text."
         )
-    finish_run(folder, record, model, train(model, Checkpoints(folder / "checkpoints")), earlier)
+    if described and not job.asked and family == "bilinear":
+        log.info("The entities have descriptions. A run of --model frozen, fused with this one, often does better.")

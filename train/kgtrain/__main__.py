@@ -1,0 +1,5 @@
+"""For `torchrun -m kgtrain run ...`."""
+
+from kgtrain.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,123 @@
+"""Entity classification: R-GCN, and E-R-GCN with its evidential loss."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kgcore.hashing import hash_ids
+from kgcore.ragged import Array, offsets_of, spans
+from kgcore.schema import SPLITS, Split
+from kgtrain.backbones.base import Backbone, Step
+from kgtrain.batches import Batch
+from kgtrain.graph import Graph
+from kgtrain.losses import evidential
+from kgtrain.settings.config import FOLDS, Config
+
+
+def glorot(*shape: int, fans: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * (6 / fans) ** 0.5)
+
+
+class RGCN(Backbone):
+    """Two layers of x′ᵢ = Σ_r mean{W_r·xⱼ}, over each relation, its inverse and a self loop, from one-hot inputs.
+
+    Row j of the first W_r is read only where j has an edge under r⁻¹, so only those rows exist: one for each pair.
+    An entity's vector is its hidden layer before the ReLU.
+    """
+
+    family = "graph"
+
+    def __init__(self, config: Config, graph: Graph) -> None:
+        super().__init__(config, graph)
+        self.width, self.classes, bases = config.dim, graph.artifact.rows("classes"), config.classifier.bases
+        kinds, fans = graph.relations + 1, (graph.entities + self.width, self.width + self.classes)
+        if bases:  # W_r = Σ_b a_rb·V_b
+            self.first = glorot(graph.entities, bases, self.width, fans=fans[0])
+            self.second = glorot(bases, self.width, self.classes, fans=fans[1])
+            self.coefficients = glorot(2, kinds, bases, fans=kinds + bases)
+        else:
+            self.first = glorot(len(graph.pair_entity) + graph.entities, self.width, fans=fans[0])
+            self.second = glorot(kinds, self.width, self.classes, fans=fans[1])
+        self._hidden: Tensor | None = None  # of the step under way
+
+    @cached_property
+    def _messages(self) -> tuple[Array, Array]:
+        """For each edge: the row of the first layer that it brings, and its weight in a mean."""
+        graph = self.graph
+        sources = graph.artifact.find_pairs(graph.anchors.values, graph.pair_relation[graph.edge_pair] ^ 1)
+        return sources, (1 / graph.anchors.lengths[graph.edge_pair]).astype(np.float32)
+
+    def all_entities(self) -> Tensor:
+        graph, rows, (sources, weights) = self.graph, self.first, self._messages
+        if self.config.classifier.bases:
+            owners = self.tensor(np.append(graph.pair_entity, np.arange(graph.entities)))
+            kinds = self.tensor(np.append(graph.pair_relation ^ 1, np.full(graph.entities, graph.relations)))
+            rows = (self.coefficients[0, kinds, None] @ self.first.index_select(0, owners))[:, 0]
+        starts = self.tensor(graph.neighbors.offsets[: graph.entities])
+        heard = F.embedding_bag(self.tensor(sources), rows, starts, mode="sum", per_sample_weights=self.tensor(weights))
+        return heard + rows[-graph.entities :]
+
+    def entities(self, ids: Array, hide: Array | None = None) -> Tensor:
+        hidden = self._hidden if self.training and self._hidden is not None else self.all_entities()
+        return hidden.index_select(0, self.tensor(ids))
+
+    def all_relations(self) -> Tensor:
+        return self._second_layer()[:-1].flatten(1)
+
+    def _second_layer(self) -> Tensor:
+        return torch.tensordot(self.coefficients[1], self.second, 1) if self.config.classifier.bases else self.second
+
+    def class_logits(self, hidden: Tensor, ids: Array) -> Tensor:
+        """[ids, classes], from every entity's vector."""
+        graph, weights, active = self.graph, self._second_layer(), hidden.relu()
+        first = offsets_of(np.bincount(graph.pair_entity, minlength=graph.entities))
+        pairs = spans(np.arange(len(graph.pair_entity)), first[ids], np.diff(first)[ids])
+        tails = graph.anchors.take(pairs.values)
+        means = F.embedding_bag(self.tensor(tails.values), active, self.tensor(tails.offsets[:-1]), mode="mean")
+        heard = (means[:, None] @ weights.index_select(0, self.tensor(graph.pair_relation[pairs.values])))[:, 0]
+        return (active[self.tensor(ids)] @ weights[-1]).index_add(0, self.tensor(pairs.owners()), heard)
+
+    def labelled(self, split: Split) -> tuple[Array, Array]:
+        """Entities and their classes. With `classifier.fold`, that fifth of the training labels is the validation."""
+        entity, label, part = (self.graph.artifact.column("labels", name) for name in ("entity", "label", "split"))
+        if (fold := self.config.classifier.fold) is not None:
+            training = np.flatnonzero(part == 0)
+            part = np.where(part == 1, -1, part)
+            part[training[np.lexsort([hash_ids(entity[training], 0), label[training]])][fold::FOLDS]] = 1
+        return entity[part == SPLITS.index(split)], label[part == SPLITS.index(split)]
+
+    def step(self, batch: Batch) -> Step:
+        hidden = self._hidden = self.all_entities()
+        ids, labels = self.labelled("train")
+        loss = self.label_loss(self.class_logits(hidden, ids), self.tensor(labels), batch.progress)
+        if weight := self.config.classifier.penalty:
+            loss = loss + weight * self.penalty()
+        return Step(batch, loss, self.tensor(batch.row), hidden[:0], self.entities(batch.tails))
+
+    def label_loss(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
+        return F.cross_entropy(logits, labels)
+
+    def penalty(self) -> Tensor:
+        return self.first.square().sum()
+
+    def beliefs(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Probabilities, and any uncertainty."""
+        return logits.softmax(1), None
+
+
+class ERGCN(RGCN):
+    """Logits are evidence for a Dirichlet distribution over the classes: α = relu(z) + 1."""
+
+    def label_loss(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
+        epoch = progress * self.config.train.epochs
+        return evidential(logits.relu() + 1, labels, min(1, epoch / (10 * self.classes)))
+
+    def penalty(self) -> Tensor:
+        return (self.first.square().sum() + self.second.square().sum()) / 2  # Adam's own weight decay
+
+    def beliefs(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        strength = (alpha := logits.relu() + 1).sum(1)
+        return alpha / strength[:, None], self.classes / strength
