@@ -13,7 +13,7 @@ demo: .venv/all-installed
 	$(BIN)/kgtrain predict $(DEMO) --relation hasQuantity -k 5
 
 test: .venv/dev-installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

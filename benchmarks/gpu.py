@@ -23,7 +23,7 @@ from kgtrain.training.loop import train_step
 from kgtrain.training.optimizer import Optimizer
 from measure import header, row, seconds, waiter
 
-STRUCTURAL = [name for name, backbone in BACKBONES.items() if backbone.family != "text"]
+STRUCTURAL = [name for name, backbone in BACKBONES.items() if backbone.family in ("bilinear", "distance")]
 SHAPES = {"tiny": (16, 2, 2), "MiniLM": (384, 6, 12), "bert-base": (768, 12, 12)}  # width, layers, heads
 TOLERANCE = 1e-3
 

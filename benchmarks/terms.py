@@ -23,7 +23,7 @@ def train(artifact, settings, recipe):
     import kgtrain
 
     with tempfile.TemporaryDirectory() as scratch:
-        settings = settings | {"train.precision": "float32"}
+        settings = settings | {"train.precision": "float32", "ranker.enabled": False}
         run = kgtrain.run(artifact, settings=settings, recipe=recipe, device="cpu", out=Path(scratch, "run"))
         return kgtrain.evaluate(run)["mrr"], {
             key: value for key, value in run.record.choices.items() if key in SEARCHED

@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KG_CACHE_DIR", str(tmp_path / "cache"))
 
 
 @pytest.fixture(scope="session")
@@ -54,6 +55,23 @@ def trained(toy, tmp_path_factory):
     return kgtrain.run(toy, epochs=15, dim=16, settings=settings, out=tmp_path_factory.mktemp("runs") / "complex")
 
 
+@pytest.fixture(scope="session")
+def families(tmp_path_factory):
+    from toys import build_families
+
+    return build_families(tmp_path_factory.mktemp("families") / "families")
+
+
+@pytest.fixture(scope="session")
+def ranked(families, tmp_path_factory):
+    """A weak model, and a ranker that has much to add to it."""
+    import kgtrain
+
+    return kgtrain.run(
+        families, epochs=4, dim=4, settings={"search": False}, out=tmp_path_factory.mktemp("runs") / "weak"
+    )
+
+
 @pytest.fixture
 def make_model(graph, encoder):
     """A model on the toy graph with plain settings, not the tuned defaults. Write `train__rate` for train.rate."""
@@ -64,6 +82,7 @@ def make_model(graph, encoder):
 
     def make(name, on=graph, **settings):
         plain = {"text.encoder": encoder} if BACKBONES[name].family == "text" else {"dim": 6, "loss.negatives": 12}
+        plain |= {"text.neighbor_names": 0} if name == "frozen" else {}
         given = {key.replace("__", "."): value for key, value in settings.items()}
         return Model(apply(Config(), {"model": name, "train.precision": "float32", **plain, **given}), on)
 

@@ -24,6 +24,38 @@ def toy_triples(prefix="", seed=0):
     return sorted(triples)
 
 
+def family_triples(prefix="", seed=0, families=60):
+    """Siblings share their parents and a town, and parents are married: rules that a path can state."""
+    rng, triples = random.Random(seed), set()
+    for family in range(families):
+        mother, father, town = f"{prefix}m{family}", f"{prefix}f{family}", f"{prefix}town{rng.randrange(12)}"
+        children = [f"{prefix}c{family}-{n}" for n in range(rng.randint(2, 4))]
+        triples |= {(mother, "married", father), (father, "married", mother), (mother, "lives_in", town)}
+        for child in children:
+            triples |= {(child, "mother", mother), (child, "father", father), (child, "lives_in", town)}
+            triples |= {(child, "sibling", other) for other in children if other != child}
+    return sorted(triples)
+
+
+def build_families(out, prefix="", test=slice(100, 200), **options):
+    """With a split by triple, so that validation holds linked pairs."""
+    import kgprep
+
+    triples = family_triples(prefix, len(prefix))
+    random.Random(0).shuffle(triples)
+    return kgprep.build(frame(triples[200:]), valid=frame(triples[:100]), test=frame(triples[test]), out=out, **options)
+
+
+def labelled_graph(seed=0, people=120):
+    """Triples, and labels that show only two hops away: people write papers, whose topics are in their field."""
+    rng, triples, labels = random.Random(seed), set(), []
+    for person in range(people):
+        labels.append((f"p{person}", COLOURS[person % 3]))
+        for paper in (f"paper{person}-{n}" for n in range(2)):
+            triples |= {(f"p{person}", "wrote", paper), (paper, "about", f"topic{person % 3}-{rng.randrange(2)}")}
+    return sorted(triples), labels
+
+
 def frame(triples):
     import polars as pl
 
@@ -60,6 +92,51 @@ def answers(artifact, splits=("train",)):
             tails[head, relation].add(tail)
             tails[tail, relation + 1].add(head)
     return tails
+
+
+def contexts_by_walking(triples, entities, hops):
+    edges = defaultdict(set)
+    for head, relation, tail in triples:
+        edges[head].add((2 * relation, tail))
+        edges[tail].add((2 * relation + 1, head))
+
+    def walks(entity, length):
+        return {(entity,)} if not length else {(r, *rest) for r, t in edges[entity] for rest in walks(t, length - 1)}
+
+    pairs = sorted({(entity, relation) for entity in list(edges) for relation, _ in edges[entity]})
+    found = {}
+    for order, length in (("first", 1), ("high", hops)):
+        of_entity = found[f"e_{order}"] = [walks(entity, length) for entity in range(entities)]
+        found[f"er_{order}"] = [{walk[1:] for walk in of_entity[e] if walk[0] == r} for e, r in pairs]
+    return found
+
+
+def contexts_of(artifact):
+    head, relation, tail = artifact.triples("train")
+    triples = zip(head.tolist(), (relation // 2).tolist(), tail.tolist())
+    return contexts_by_walking(triples, artifact.manifest.entities, artifact.manifest.settings.hops)
+
+
+def simple_walks(tails, head, steps):
+    """Each walk along `steps` that visits no entity twice, with its chance. `tails` is what `answers` gives."""
+    walks = [((head,), 1.0)]
+    for step in steps:
+        walks = [
+            ((*walk, tail), chance / len(tails[walk[-1], step]))
+            for walk, chance in walks
+            for tail in tails.get((walk[-1], step), ())
+            if tail not in walk
+        ]
+    return walks
+
+
+def files_of(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def debris(folder="."):
+    """Hidden files, but for locks, which stay."""
+    return [path for path in Path(folder).rglob(".*") if path.suffix != ".lock"]
 
 
 def write(name, content):

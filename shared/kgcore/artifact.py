@@ -33,6 +33,10 @@ class Triples(NamedTuple):
     def take(self, rows: Array | slice) -> "Triples":
         return Triples(self.head[rows], self.relation[rows], self.tail[rows])
 
+    def with_tails(self, tails: Array) -> "Triples":
+        """Each query with each of its row of `tails`, which is [triples, n]."""
+        return Triples(self.head.repeat(tails.shape[1]), self.relation.repeat(tails.shape[1]), tails.ravel())
+
     def with_inverses(self) -> "Triples":
         return concatenate(self, Triples(self.tail, self.relation ^ 1, self.head))
 

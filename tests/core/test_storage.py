@@ -1,6 +1,9 @@
 """Mapped columns, the manifest and atomic writing."""
 
+import contextlib
 import json
+import os
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -16,6 +19,7 @@ from kgcore import columns
 from kgcore.artifact import Artifact
 from kgcore.atomic import exclusive, publish
 from kgcore.errors import KGError
+from kgcore.manifest import digest_of
 from kgcore.schema import VIEWS
 from toys import build_toy, frame, named
 
@@ -57,7 +61,9 @@ def test_polars_reads_every_table_as_it_is_mapped(toy):
 def test_columns_round_trip(rows):
     written = {dtype: np.arange(rows).astype(dtype) * 3 for dtype in columns.PHYSICAL_TYPES}
     columns.write_columns(Path("t.parquet"), written)
-    mapped = columns.map_columns(Path("t.parquet"), {dtype: dtype for dtype in written}, rows)
+    mapped = columns.map_columns(
+        path := Path("t.parquet"), columns.map_file(path), {dtype: dtype for dtype in written}, rows
+    )
     assert all(np.array_equal(mapped[name], values) for name, values in written.items())
 
 
@@ -66,7 +72,7 @@ def test_a_rewritten_table_is_refused_not_misread(options):
     schema = pa.schema([pa.field("x", pa.int32(), nullable=False)])
     pq.write_table(pa.table({"x": range(1000)}, schema), "t.parquet", write_statistics=False, **options)
     with pytest.raises(KGError, match="not one plain page"):
-        columns.map_columns(Path("t.parquet"), {"x": "int32"}, 1000)
+        columns.map_columns(path := Path("t.parquet"), columns.map_file(path), {"x": "int32"}, 1000)
 
 
 def test_large_peer_tables_are_cut_into_parts(toy, monkeypatch):
@@ -80,7 +86,7 @@ def test_large_peer_tables_are_cut_into_parts(toy, monkeypatch):
 
 
 def test_equal_inputs_give_equal_bytes_at_any_thread_count(toy):
-    for threads in (1, 3):
+    for threads in (1, 2, 3):
         again = build_toy(f"other/place{threads}", threads=threads)
         assert all((again.path / file.name).read_bytes() == file.read_bytes() for file in toy.path.iterdir())
 
@@ -89,6 +95,16 @@ def edit_manifest(folder, change):
     manifest = json.loads((folder / "manifest.json").read_text())
     change(manifest)
     (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def rewrite(folder, table, column, value):
+    """A wrong value, in a file whose digest the manifest vouches for."""
+    values = {name: array.copy() for name, array in Artifact(folder).parts[table][0].items()}
+    values[column][3] = value
+    path = folder / f"{table}.parquet"
+    with contextlib.suppress(KGError):  # a NaN never equals itself
+        columns.write_columns(path, values)
+    edit_manifest(folder, lambda m: m["tables"][table]["parts"][0].update(sha256=digest_of(path)))
 
 
 def flip_a_bit(path):
@@ -107,17 +123,40 @@ def flip_a_bit(path):
         (lambda f: (f / "anchors.parquet").unlink(), "anchors.parquet is damaged"),
         (lambda f: (f / "entities.parquet").write_bytes(b"PAR1"), "entities.parquet is damaged"),
         (lambda f: flip_a_bit(f / "train.parquet"), "train.parquet is damaged: its SHA-256"),
+        (lambda f: flip_a_bit(f / "entities.parquet"), "entities.parquet is damaged"),
+        (lambda f: os.truncate(f / "peers_e_high.parquet", 500), "peers_e_high.parquet is damaged"),
+        (lambda f: os.truncate(f / "pairs.parquet", 0), "pairs.parquet is damaged: it is empty"),
+        (lambda f: edit_manifest(f, lambda m: m["tables"].pop("pairs")), "lists no table 'pairs'"),
+        (lambda f: edit_manifest(f, lambda m: m["tables"].pop("paths")), "its fingerprint"),
+        (lambda f: edit_manifest(f, lambda m: m["settings"].update(entity_peers=7)), "its fingerprint"),
+        (lambda f: edit_manifest(f, lambda m: m.update(entities=5)), "entities.parquet is damaged: it has 72 rows"),
+        (lambda f: edit_manifest(f, lambda m: m["tables"]["train"]["parts"][0].update(rows=10**6)), "expected 1000000"),
+        (lambda f: rewrite(f, "train", "tail", 10**6), "train.parquet is damaged: its tail column leaves the range"),
+        (lambda f: rewrite(f, "anchor_offsets", "offset", 10**9), "its offset column leaves the range"),
+        (lambda f: rewrite(f, "anchor_offsets", "offset", 0), "its offsets do not rise"),
+        (lambda f: rewrite(f, "peers_e_first", "peer", -2), "its peer column leaves"),
+        (lambda f: rewrite(f, "peers_er_high", "similarity", 1.5), "its similarity column leaves"),
+        (lambda f: rewrite(f, "peers_er_high", "similarity", np.nan), "its similarity column leaves"),
+        (lambda f: rewrite(f, "paths", "second", 99), "its second column leaves"),
     ],
 )
-def test_damage_is_named(toy, damage, message):
+def test_damage_is_named_and_never_trained_on(cli, toy, damage, message):
     damage(Path(shutil.copytree(toy.path, "copy")))
-    with pytest.raises(KGError, match=message):
-        Artifact("copy").check_digests()
+    for command in (["kgprep", "verify", "copy"], ["kgprep", "push", "copy", "store"], ["kgtrain", "run", "copy"]):
+        assert re.search(message, cli(*command, fails=True))
+    assert [path.name for path in Path().iterdir()] == ["copy"]
+
+
+def test_verify_sees_values_that_the_fingerprint_does_not_stand_for(cli, toy):
+    assert toy.manifest.fingerprint in cli("kgprep", "verify", toy.path)
+    rewrite(Path(shutil.copytree(toy.path, "copy")), "paths", "reached", 12_345)
+    assert "its values are not those" in cli("kgprep", "verify", "copy", fails=True)
 
 
 def test_a_rebuild_does_not_disturb_an_open_artifact(toy):
     opened = build_toy("live")
     kgprep.build(frame([("a", "r", "b")]), out="live")
+    opened.verify(deep=True)
     assert named(opened, "train") == named(toy, "train")
     assert named(Artifact("live"), "train") == {("a", "r", "b")}
 

@@ -1,9 +1,11 @@
 """Anchors and peers against set arithmetic."""
 
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -14,38 +16,27 @@ import kgprep
 from kgcore.artifact import Triples
 from kgcore.errors import KGError
 from kgcore.hashing import hash_ids
+from kgcore.manifest import Settings
 from kgcore.ragged import Ragged
 from kgcore.schema import VIEWS
 from kgprep.graph import inverse_graph
-from kgprep.proximity import contexts, peers, sets
-from kgprep.proximity.views import contexts_by_view
-from toys import answers, frame, toy_triples
+from kgprep.proximity import blocks, sets
+from kgprep.proximity.peers import find_peers
+from kgprep.proximity.views import ORDER, Views
+from toys import answers, contexts_by_walking, contexts_of, frame, toy_triples
 
 POOL = ThreadPoolExecutor(2)
-
-
-def contexts_by_walking(triples, entities, hops):
-    edges = defaultdict(set)
-    for head, relation, tail in triples:
-        edges[head].add((2 * relation, tail))
-        edges[tail].add((2 * relation + 1, head))
-
-    def walks(entity, length):
-        return {(entity,)} if not length else {(r, *rest) for r, t in edges[entity] for rest in walks(t, length - 1)}
-
-    pairs = sorted({(entity, relation) for entity in list(edges) for relation, _ in edges[entity]})
-    found = {}
-    for order, length in (("first", 1), ("high", hops)):
-        of_entity = found[f"e_{order}"] = [walks(entity, length) for entity in range(entities)]
-        found[f"er_{order}"] = [{walk[1:] for walk in of_entity[e] if walk[0] == r} for e, r in pairs]
-    return found
 
 
 def check(triples, entities, k, seed, hops=2):
     head, relation, tail = np.array(sorted(triples), np.int32).T
     expected = contexts_by_walking(triples, entities, hops)
-    for view, merged in contexts_by_view(inverse_graph(Triples(head, 2 * relation, tail), entities), hops, POOL):
-        plain, found = expected[view], peers.top_peers(merged, k, seed, POOL)
+    settings = Settings(hops=hops, entity_peers=k, pair_peers=k, seed=seed)
+    views = Views(inverse_graph(Triples(head, 2 * relation, tail), entities), settings, True, POOL)
+    for view in ORDER:
+        plain, merged = expected[view], views.get(view)
+        with TemporaryDirectory() as scratch:
+            found = find_peers(view, merged, settings, Path(scratch), POOL, None)[0].of(slice(0, len(plain)))
         assert merged.sizes().tolist() == [len(context) for context in plain]
         ring, origin = (hash_ids(np.arange(len(plain)), 2 * seed + side).tolist() for side in (0, 1))
         for subject, own in enumerate(plain):
@@ -69,10 +60,10 @@ def test_peers_equal_brute_force(triples, k, seed, hops):
     check(triples, 12, k, seed, hops)  # entities 10 and 11 are always isolated
 
 
-@pytest.mark.parametrize("blocks", [1, 64])
+@pytest.mark.parametrize("steps", [1e9, 500])
 @pytest.mark.parametrize("seed", range(3))
-def test_peers_equal_brute_force_with_hubs_beside_sparse_rows(seed, blocks, monkeypatch):
-    monkeypatch.setattr(peers, "BLOCKS", blocks)
+def test_peers_equal_brute_force_with_hubs_beside_sparse_rows(seed, steps, monkeypatch):
+    monkeypatch.setattr(blocks, "STEPS_A_BLOCK", steps)
     rng = random.Random(seed)
     triples = {(rng.randrange(120), rng.randrange(2), int(rng.paretovariate(0.8)) % 120) for _ in range(220)}
     triples |= {(rng.randrange(120, 260), 2, rng.randrange(120, 260)) for _ in range(110)}
@@ -111,12 +102,22 @@ def test_held_out_triples_change_no_anchor_or_peer():
         assert np.array_equal(one.peers(view, seen, 50), other.peers(view, seen, 50))
 
 
-@pytest.mark.parametrize(("module", "limit"), [(contexts, "MAX_ENTRIES"), (peers, "MAX_WORK")])
-def test_a_graph_past_the_limits_is_refused(module, limit, monkeypatch, tmp_path):
-    monkeypatch.setattr(module, limit, 100)
-    with pytest.raises(KGError, match=r"limit.*--hops"):
-        kgprep.build(frame(toy_triples()), out="big")
+@pytest.mark.parametrize("limit", [{"budget": 100}, {"memory": 1e-6}])
+def test_exact_refuses_a_graph_past_the_budget(limit, tmp_path):
+    with pytest.raises(KGError, match=r"within --budget.*--hops"):
+        kgprep.build(frame(toy_triples()), out="big", exact=True, **limit)
     assert not (tmp_path / "big").exists()
+
+
+def test_the_frequency_filter_drops_common_elements():
+    built = kgprep.build(frame(toy_triples()), out="filtered", max_frequency=6, train_on_all=True)
+    for view, plain in contexts_of(built).items():
+        holders = Counter(element for context in plain for element in context)
+        rare = [{element for element in context if holders[element] <= 6} for context in plain]
+        assert rare != plain
+        for own, similarity in zip(rare, built.peers(view, np.arange(len(rare)), 1)[1][:, 0]):
+            best = max(len(own & other) / max(len(own | other), 1) for other in rare if other is not own)
+            assert similarity == pytest.approx(best)
 
 
 @pytest.mark.parametrize(
@@ -124,6 +125,6 @@ def test_a_graph_past_the_limits_is_refused(module, limit, monkeypatch, tmp_path
     [("fb15k237", [37.52, 11_556.2, 3.64, 1_119.8], 149_689), ("wn18rr", [4.28, 79.1, 1.68, 31.0], 103_509)],
 )
 def test_benchmark_context_sizes(data_dir, dataset, sizes, pairs):
-    views = kgprep.build(dataset=dataset, data_dir=data_dir).manifest.views
+    views = kgprep.build(dataset=dataset, data_dir=data_dir, exact=True).manifest.views
     assert [round(views[view].mean_context, 2 if "first" in view else 1) for view in VIEWS] == sizes
     assert views["er_first"].subjects == pairs

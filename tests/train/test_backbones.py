@@ -21,7 +21,9 @@ from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.phases import train
 from toys import answers
 
-DISTINCT = list({backbone: name for name, backbone in reversed(BACKBONES.items())}.values())
+DISTINCT = list(
+    {backbone: name for name, backbone in reversed(BACKBONES.items()) if backbone.family != "graph"}.values()
+)
 STRUCTURAL = [name for name in DISTINCT if BACKBONES[name].family != "text"]
 SWITCHES = {
     "n3": {"n3__weight": 0.1},

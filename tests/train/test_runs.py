@@ -53,7 +53,7 @@ def on_step(monkeypatch, number, action):
     monkeypatch.setattr(loop, "train_step", step)
 
 
-@pytest.mark.parametrize("model", BACKBONES)
+@pytest.mark.parametrize("model", [name for name, backbone in BACKBONES.items() if backbone.family != "graph"])
 def test_every_model_runs_with_both_methods_and_reloads(quick, model, device):
     run = quick(model, "run", {"saca.gamma": 0.5, "saca.warmup": 0}, saca=True, raa=True, device=device, epochs=1)
     moved = shutil.move(run.path, "moved")

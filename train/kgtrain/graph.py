@@ -42,6 +42,12 @@ class Graph:
         return group(self.pair_relation, np.arange(len(self.pair_relation), dtype=np.int32), self.relations)
 
     @cached_property
+    def fan_out(self) -> Array:
+        """Each relation's mean number of tails for a head that has any."""
+        edges = np.bincount(self.pair_relation, self.anchors.lengths, self.relations)
+        return edges / self.pairs_of_relation.lengths.clip(1)
+
+    @cached_property
     def reflexive_relations(self) -> Array:
         """The rows of the relations that have a self loop in training."""
         train = self.artifact.triples("train")

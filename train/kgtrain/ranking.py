@@ -53,6 +53,9 @@ def rank(scorer: Scorer, queries: Triples, mixes: Sequence[Sequence[float]]) -> 
     return ranks
 
 
+def by_query(ranks: Array) -> dict[str, Array]:
+    return {"mrr": 1 / ranks, "mr": ranks, **{f"hits@{k}": ranks <= k for k in (1, 3, 10)}}
+
+
 def metrics(ranks: Array) -> dict[str, float]:
-    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
-    return {"mrr": float((1 / ranks).mean()), "mr": float(ranks.mean()), **hits}
+    return {name: float(values.mean()) for name, values in by_query(ranks).items()}

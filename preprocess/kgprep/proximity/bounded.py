@@ -79,7 +79,7 @@ def _keys(marks: Array, first: int) -> Array:
 
 
 @njit(cache=True, nogil=True, inline="always")
-def matches(one: Array, other: Array) -> int:
+def matches(one: Array, other: Array) -> np.uint16:
     count = np.uint16(0)
     for slot in range(len(one)):
         count = np.uint16(count + np.uint16(one[slot] == other[slot]))

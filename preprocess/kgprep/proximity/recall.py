@@ -84,7 +84,7 @@ def exact_similarities(truth: Definition, sample: Array, others: Array, pool: Ex
     lane[np.searchsorted(others, sample)] = np.arange(len(sample))
     by_kind, rows, weights = group(truth.piece_kind[pieces.values], np.arange(len(owner)), 0), *truth.listed[:2]
     totals = np.zeros((len(others), SAMPLE + 1))  # the overlap with each of the sample, then the size
-    for kind in np.flatnonzero(by_kind.lengths):
+    for kind in np.flatnonzero(by_kind.lengths).tolist():
         owners, members = owner[by_kind.row(kind)], truth.piece_members[pieces.values[by_kind.row(kind)]]
         sampled, (used, position) = lane[owners] >= 0, np.unique(members, return_inverse=True)
         lanes = _lanes(select(truth.members, members[sampled]), lane[owners][sampled], rows, len(weights))

@@ -32,7 +32,10 @@ def features(answerer: Ranker | Scorer, triples: Triples, out_of_fold: bool = Fa
     queries, ranker = triples.with_inverses(), answerer if isinstance(answerer, Ranker) else None
     found = np.empty((queries.size, 2 + (ranker is not None)))
     for rows, heads, relations, shared in shared_rows(queries, answerer.graph.entities):
-        logits = ranker.logits(heads, relations) if ranker else [answerer.logits(heads, relations)]
+        logits = [
+            judge.logits(heads, relations)
+            for judge in (answerer.judges if isinstance(answerer, Ranker) else [answerer])
+        ]
         device, tails = logits[0].device, queries.tail[rows]
         row = to_device(shared, device)
         own = logits[0][row, to_device(tails, device)]

@@ -29,10 +29,10 @@ def fact_columns(artifact: Artifact, given: Array, relations: Array, answers: Ar
     }
 
 
-def check_output(path: str | Path | None) -> None:
+def check_output(path: str | Path | None, suffixes: tuple[str, ...] = SUFFIXES) -> None:
     """Called before the work, so that none is wasted."""
-    if path is not None and Path(path).suffix.lower() not in SUFFIXES:
-        raise KGError(f"{path}: the name must end in {', '.join(SUFFIXES)}.")
+    if path is not None and Path(path).suffix.lower() not in suffixes:
+        raise KGError(f"{path}: the name must end in {', '.join(suffixes)}.")
     if path is not None and Path(path).exists():
         raise KGError(f"{path} already exists, and was left alone. Remove it, or choose another name.")
 

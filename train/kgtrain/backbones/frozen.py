@@ -23,6 +23,7 @@ class Adapter(nn.Module):
         super().__init__()
         self.inner, self.outer = nn.Linear(width, HIDDEN), nn.Linear(HIDDEN, width)
         nn.init.zeros_(self.outer.weight)
+        nn.init.zeros_(self.outer.bias)
         if steered:
             self.steering = nn.Linear(width, 2 * HIDDEN + 2 * width)
 

@@ -1,6 +1,7 @@
 """Entity classification: R-GCN, and E-R-GCN with its evidential loss."""
 
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgcore.hashing import hash_ids
-from kgcore.ragged import Array, offsets_of, spans
+from kgcore.ragged import Array, Ragged, group, offsets_of, spans
 from kgcore.schema import SPLITS, Split
 from kgtrain.backbones.base import Backbone, Step
 from kgtrain.batches import Batch
@@ -16,9 +17,35 @@ from kgtrain.graph import Graph
 from kgtrain.losses import evidential
 from kgtrain.settings.config import FOLDS, Config
 
+SUBJECTS = 2048  # the entities that a step offers to the terms
+
 
 def glorot(*shape: int, fans: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape).uniform_(-1, 1) * (6 / fans) ** 0.5)
+
+
+class Means(NamedTuple):
+    """A sparse matrix, by rows."""
+
+    columns: Tensor
+    starts: Tensor
+    weights: Tensor
+
+    def of(self, table: Tensor) -> Tensor:
+        return F.embedding_bag(self.columns, table, self.starts, mode="sum", per_sample_weights=self.weights)
+
+
+class _Averaged(torch.autograd.Function):
+    """With the transposed matrix at hand, the gradient needs no sort."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, means: Means, transposed: Means) -> Tensor:
+        ctx.transposed = transposed
+        return means.of(table.detach())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transposed.of(grad.contiguous()), None, None
 
 
 class RGCN(Backbone):
@@ -44,21 +71,25 @@ class RGCN(Backbone):
         self._hidden: Tensor | None = None  # of the step under way
 
     @cached_property
-    def _messages(self) -> tuple[Array, Array]:
-        """For each edge: the row of the first layer that it brings, and its weight in a mean."""
-        graph = self.graph
-        sources = graph.artifact.find_pairs(graph.anchors.values, graph.pair_relation[graph.edge_pair] ^ 1)
-        return sources, (1 / graph.anchors.lengths[graph.edge_pair]).astype(np.float32)
+    def _readers(self) -> tuple[Means, Means]:
+        """Which rows of the first layer each entity averages, and the same by row."""
+        graph, neighbors = self.graph, Ragged(self.graph.neighbors.offsets[:-1], self.graph.anchors.values)
+        rows = graph.artifact.find_pairs(neighbors.values, graph.pair_relation[graph.edge_pair] ^ 1)
+        weights = (1 / graph.anchors.lengths[graph.edge_pair]).astype(np.float32)
+        by_row = group(rows, np.arange(len(rows)), len(graph.pair_entity))
+        forward = rows, neighbors.offsets[:-1], weights
+        backward = neighbors.owners()[by_row.values], by_row.offsets[:-1], weights[by_row.values]
+        return Means(*map(self.tensor, forward)), Means(*map(self.tensor, backward))
 
     def all_entities(self) -> Tensor:
-        graph, rows, (sources, weights) = self.graph, self.first, self._messages
+        graph = self.graph
+        rows: Tensor = self.first
         if self.config.classifier.bases:
             owners = self.tensor(np.append(graph.pair_entity, np.arange(graph.entities)))
             kinds = self.tensor(np.append(graph.pair_relation ^ 1, np.full(graph.entities, graph.relations)))
-            rows = (self.coefficients[0, kinds, None] @ self.first.index_select(0, owners))[:, 0]
-        starts = self.tensor(graph.neighbors.offsets[: graph.entities])
-        heard = F.embedding_bag(self.tensor(sources), rows, starts, mode="sum", per_sample_weights=self.tensor(weights))
-        return heard + rows[-graph.entities :]
+            rows = (self.coefficients[0, kinds, :, None] * self.first.index_select(0, owners)).sum(1)
+        of_pairs, own = rows.split([len(graph.pair_entity), graph.entities])
+        return _Averaged.apply(of_pairs, *self._readers) + own
 
     def entities(self, ids: Array, hide: Array | None = None) -> Tensor:
         hidden = self._hidden if self.training and self._hidden is not None else self.all_entities()
@@ -95,6 +126,7 @@ class RGCN(Backbone):
         loss = self.label_loss(self.class_logits(hidden, ids), self.tensor(labels), batch.progress)
         if weight := self.config.classifier.penalty:
             loss = loss + weight * self.penalty()
+        batch = batch.part(slice(0, SUBJECTS))
         return Step(batch, loss, self.tensor(batch.row), hidden[:0], self.entities(batch.tails))
 
     def label_loss(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
@@ -113,7 +145,9 @@ class ERGCN(RGCN):
 
     def label_loss(self, logits: Tensor, labels: Tensor, progress: float) -> Tensor:
         epoch = progress * self.config.train.epochs
-        return evidential(logits.relu() + 1, labels, min(1, epoch / (10 * self.classes)))
+        # Ours: softplus lends its slope, or a class whose logit fell below zero early could never come back.
+        evidence = logits.relu().detach() + (soft := F.softplus(logits)) - soft.detach()
+        return evidential(evidence + 1, labels, min(1, epoch / (10 * self.classes)))
 
     def penalty(self) -> Tensor:
         return (self.first.square().sum() + self.second.square().sum()) / 2  # Adam's own weight decay

@@ -39,11 +39,11 @@ class Sources(NamedTuple):
     edges: Edges
     rules: Rules
     words: Words
+    links: bool  # whether a direct link between the two ends may count
     e_first: PeerTable
     e_high: PeerTable
     er_first: PeerTable
     er_high: PeerTable
-    links: bool  # whether a direct link between the two ends may count
 
 
 class Gathered(NamedTuple):
@@ -61,8 +61,8 @@ class Evidence:
             Edges.of(graph.entities, graph.pair_entity, graph.pair_relation, graph.anchors),
             Rules.of(paths_from, artifact, links),
             Words.of(artifact if words else None, graph.entities),
-            *(PeerTable.of(artifact, view) for view in VIEWS),
             links,
+            *(PeerTable.of(artifact, view) for view in VIEWS),
         )
         self.proposals = PROPOSALS if words else PROPOSALS[:-1]
         self._fits: dict[int, Array] = {}
@@ -120,10 +120,10 @@ class Evidence:
     @cached_property
     def _relation_traits(self) -> Array:
         """[relations, 3]: the logarithms of its tails a head, its heads a tail, and its distinct tails."""
-        graph, heads = self.graph, self.graph.pairs_of_relation.lengths
-        edges = np.bincount(graph.pair_relation, graph.anchors.lengths, graph.relations)
-        tails = heads[np.arange(graph.relations) ^ 1]
-        return np.log1p(np.column_stack([edges / heads.clip(1), edges / tails.clip(1), tails]))
+        graph, inverse = self.graph, np.arange(self.graph.relations) ^ 1
+        return np.log1p(
+            np.column_stack([graph.fan_out, graph.fan_out[inverse], graph.pairs_of_relation.lengths[inverse]])
+        )
 
     def _fit(self, relation: int) -> Array:
         """For each relation s, the share of entities with s that are an answer of `relation` somewhere."""

@@ -156,9 +156,9 @@ def _search(edges: Edges, head: int, hops: int) -> Array:
         for entity in frontier:
             neighbors = neighbors_of(edges, entity)
             if len(neighbors) <= MOST_NEIGHBORS and end + len(neighbors) <= first + MOST_EDGES:
-                for neighbor in neighbors:
-                    if np.int64(neighbor) not in seen:
-                        seen.add(np.int64(neighbor))
+                for neighbor in neighbors.astype(np.int64):
+                    if neighbor not in seen:
+                        seen.add(neighbor)
                         found[0, end], found[1, end] = neighbor, entity
                         end += 1
     return found[:, 1:end]

@@ -40,7 +40,8 @@ class Words(NamedTuple):
     def of(cls, artifact: Artifact | None, entities: int) -> "Words":
         """With no artifact, there are no words."""
         if artifact is None:
-            nothing = (Weighted.of(*np.empty((3, 0), np.int64), entities + 1),) * 4
+            none = np.empty(0, np.int64)
+            nothing = (Weighted.of(none, none, none, entities + 1),) * 4
             return cls(nothing, nothing)
         table = artifact.entities.table
         names = pc.if_else(pc.equal(table["name"], table["id"]), "", table["name"])

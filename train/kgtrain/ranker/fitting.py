@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kgcore.artifact import Triples, pair_key
+from kgcore.artifact import pair_key
 from kgcore.ragged import Array, find_sorted
 from kgtrain.evidence.gather import TRAITS, Evidence
 from kgtrain.evidence.sheet import COLUMNS
@@ -74,7 +74,7 @@ def _examples(
         heads, relations = asked.head[rows], asked.relation[rows]
         found = shortlist(evidence, [judge.logits(heads, relations) for judge in judges], heads, relations)
         shape = found.candidates.shape
-        offered = Triples(heads.repeat(shape[1]), relations.repeat(shape[1]), found.candidates.ravel())
+        offered = asked.take(rows).with_tails(found.candidates)
         true, listed = answers.holds(offered).reshape(shape), found.candidates >= 0
         if graph.seen.size:
             listed &= ~seen.holds(offered).reshape(shape)
@@ -107,7 +107,7 @@ def _train(examples: _Examples, relations: int, judges: int, width: int, decay: 
     network.linear.data[own] = 0.8 / judges * network.spread[own, None]  # it starts as the models' mean
 
     decayed = [weights for weights in network.parameters() if weights is not network.linear]
-    groups = [{"params": decayed}, {"params": [network.linear], "weight_decay": 0.0}]
+    groups: list[dict] = [{"params": decayed}, {"params": [network.linear], "weight_decay": 0.0}]
     optimizer = torch.optim.AdamW(groups, weight_decay=decay, fused=True)
     for step, rows in enumerate(batches):
         for group in optimizer.param_groups:

@@ -13,7 +13,7 @@ from kgtrain.ranking import filtered_ranks, shared_rows
 
 
 def rerank(ranker: Ranker, queries: Triples, folds: Array) -> Array:
-    """[2, queries]: ranks by the ranker, and by its first model alone. No answer is put on a shortlist for being the answer.
+    """[2, queries]: ranks by the ranker, and by its first model alone. No answer is listed for being the answer.
 
     `folds` names the fold that never saw each triple, or is -1 for one that none saw.
     """

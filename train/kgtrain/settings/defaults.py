@@ -108,11 +108,11 @@ def _distance(wanted: Config, graph: Graph) -> Overrides:
 
 
 def _classifier(graph: Graph) -> Overrides:
-    """One step an epoch, over the whole graph. SaCa aligns entities only, about 4,000 of them a step."""
+    """One step an epoch, over the whole graph. SaCa aligns entities only."""
     settings: Overrides = {"dim": 16, "train.epochs": 50, "train.batch": graph.edges, "classifier.penalty": 5e-4}
     settings |= {"train.optimizer": "adam", "train.rate": 0.01, "train.schedule": "constant"}
     settings |= {"train.precision": "float32", "ranker.enabled": False}
-    return settings | {"saca.beta": 0.0, "saca.subject_share": min(4000 / graph.edges, 1.0)}
+    return settings | {"saca.beta": 0.0}
 
 
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:

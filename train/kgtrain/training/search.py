@@ -21,7 +21,7 @@ TRIAL_DIM = 128
 
 
 def trial_score(config: Config, graph: Graph, device: torch.device, watch: Watcher = lambda *_: None) -> float:
-    """On validation. A classifier with no validation labels gets its mean accuracy over folds of the training labels."""
+    """On validation. A classifier with no validation labels is cross-validated on its training labels."""
     configs = [config]
     if BACKBONES[config.model].family == "graph" and not (graph.artifact.column("labels", "split") == 1).any():
         # Judged at the last epoch alone, as the run itself will be.

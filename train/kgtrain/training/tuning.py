@@ -42,7 +42,7 @@ class _OutOfTime(Exception):
 
 def tune(
     artifact: str | Path | Artifact,
-    out: str | Path,
+    out: str | Path = "tuned.toml",
     *,
     minutes: float = 30.0,
     trials: int | None = None,

@@ -1,0 +1,1 @@
+"""Analyses of a run, as plain data. `report` draws them."""
