@@ -148,10 +148,14 @@ class Artifact:
     def peers(self, view: View, subjects: Array, k: int) -> tuple[Array, Array]:
         """The best peers and their similarities, each [subjects, at most k]. An unused slot holds -1 and 0."""
         slots = self.peer_slots(view)
-        k = min(k, slots)
+        k, parts = min(k, slots), self.parts[f"peers_{view}"]
+        if len(parts) == 1:
+            return parts[0]["peer"].reshape(-1, slots)[subjects, :k], parts[0]["similarity"].reshape(-1, slots)[
+                subjects, :k
+            ]
         peer, similarity = np.full((len(subjects), k), -1, np.int32), np.zeros((len(subjects), k), np.float32)
         first = 0
-        for part in self.parts[f"peers_{view}"]:
+        for part in parts:
             count = len(part["peer"]) // slots
             here = (subjects >= first) & (subjects < first + count)
             peer[here] = part["peer"].reshape(count, slots)[subjects[here] - first, :k]

@@ -7,13 +7,13 @@ import numpy as np
 from numba import njit
 
 from kgcore.paths import MOST_HOPS, Edges
-from kgcore.ragged import Array
+from kgcore.ragged import Array, find_sorted
 from kgcore.schema import ENTITY_VIEW, PAIR_VIEW
 from kgtrain.evidence.gather import Evidence
 from kgtrain.evidence.lookups import find_pair, holds, neighbors_of, tails_of
 from kgtrain.evidence.nearness import FARTHEST, MOST_EDGES, MOST_NEIGHBORS
 from kgtrain.evidence.paths import follow
-from kgtrain.evidence.peers import MOST_PEERS
+from kgtrain.evidence.peers import MOST_PEERS, some_anchors
 from kgtrain.evidence.words import STEM_LETTERS, split_words
 
 MOST_REASONS = 2  # for one signal
@@ -45,7 +45,7 @@ class Reasons:
         # Either order's peers, as (peer, similarity).
         self.alike = self._peers(ENTITY_VIEW, np.array([head]))[1:]
         self.alike_pairs = self._peers(PAIR_VIEW, self.pair[self.pair >= 0])[1:]
-        self.like_anchors = self._peers(ENTITY_VIEW, self.anchors_of_query[:1000])
+        self.like_anchors = self._peers(ENTITY_VIEW, some_anchors(self.anchors_of_query))
 
     def _peers(self, views: dict, subjects: Array) -> tuple[Array, Array, Array]:
         """The subject, peer and similarity of each stored pair, best first."""
@@ -89,7 +89,7 @@ class Reasons:
     def anchors(self, answer: int) -> Iterator[Reason]:
         anchor, peer, similarity = self.like_anchors
         _, own, own_similarity = self._peers(ENTITY_VIEW, np.array([answer]))
-        among = np.isin(own, self.anchors_of_query)
+        among = find_sorted(self.anchors_of_query, own) >= 0
         found = [*zip(similarity[peer == answer], anchor[peer == answer]), *zip(own_similarity[among], own[among])]
         for similarity, anchor in sorted(found, reverse=True):
             text = f"like the known answer {self._name(anchor)} (Jaccard {similarity:.2f})"

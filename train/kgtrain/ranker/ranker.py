@@ -46,11 +46,18 @@ class Ranker:
             self.network = Network(*input_sizes(len(judges)), 2 * len(header.relations), weights["second"].shape[1])
         self.network.load_state_dict(weights)
         self.network.to(device)
+        self._last: tuple[tuple[int, int], list[Tensor]] = (-1, -1), []
         self.relation_rows = _relation_rows(header.relations, graph.artifact.relations)
 
     def logits(self, heads: Array, relations: Array) -> list[Tensor]:
-        """Each model's, [queries, entities]."""
-        return [judge.logits(heads, relations) for judge in self.judges]
+        """Each model's, [queries, entities]. A lone query is remembered, since its explanation comes next."""
+        if len(heads) > 1:
+            return [judge.logits(heads, relations) for judge in self.judges]
+        query, logits = self._last
+        if query != (heads[0], relations[0]):
+            logits = [judge.logits(heads, relations) for judge in self.judges]
+            self._last = (heads[0], relations[0]), logits
+        return [scores.clone() for scores in logits]
 
     def by_fold(self, found: Shortlist, relations: Array) -> Tensor:
         """[queries, slots, folds]; minus infinity in unused slots. The ranker's score is the mean of the folds."""

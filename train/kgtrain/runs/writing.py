@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 
 from kgcore.atomic import publish
-from kgtrain.backbones import BACKBONES
 from kgtrain.graph import Graph
 from kgtrain.model import Model
 from kgtrain.ranker.fitting import FEWEST_TRIPLES, fit, links_are_held_out
@@ -36,15 +35,15 @@ log = logging.getLogger("kgcomplete")
 MOST_QUERIES_FOR_NEW_ENTITIES = 4000  # that ranker is seldom used, so it must not cost much
 
 
-def create_run(folder: Path, record: Record, graph: Graph, start: Weights | None) -> None:
+def create_run(folder: Path, record: Record, model: Model, start: Weights | None) -> None:
     """`start` is the state that a warm start inherits."""
     with publish(folder) as draft:
-        graph.artifact.copy_to(draft / "artifact")
-        write_seen(draft, graph.seen)
+        model.graph.artifact.copy_to(draft / "artifact")
+        write_seen(draft, model.graph.seen)
         if start is not None:
             Checkpoints(draft / "checkpoints").write(START, start, Position())
-        if BACKBONES[record.config.model].family == "text":
-            save_without_weights(record.config.text.encoder, draft / "encoder")
+        if model.backbone.family == "text":
+            save_without_weights(model.config.text.encoder, draft / "encoder")
         write_record(draft, record)
 
 

@@ -15,6 +15,7 @@ OPERATIONS = 9.5e13  # what one run on a larger graph may cost: about a quarter 
 GPU_FACTOR = 100
 MOST_WEIGHTS = 6e8  # in the entity table
 FROZEN_TRIPLES_SEEN = 2e6
+FEWEST_SEARCH_LABELS = 50
 FEWEST_SEARCH_TRIPLES = 100  # fewer validation triples cannot tell two settings apart
 
 
@@ -37,6 +38,12 @@ def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
 def search_space(config: Config, graph: Graph) -> dict[str, list[float]]:
     """The values to try for each setting, in ascending order. No term that is switched on can get a weight of zero."""
     family = BACKBONES[config.model].family
+    if (
+        family == "graph"
+        and config.search
+        and (graph.artifact.column("labels", "split") < 2).sum() >= FEWEST_SEARCH_LABELS
+    ):
+        return {"classifier.bases": [0, 2], "classifier.penalty": [0, 5e-4, 5e-3]}
     enough = graph.held_out("valid").size >= FEWEST_SEARCH_TRIPLES
     if not (config.search and enough and _is_small(graph)) or family in ("text", "graph"):
         return {}
@@ -112,7 +119,7 @@ def _classifier(graph: Graph) -> Overrides:
     settings: Overrides = {"dim": 16, "train.epochs": 50, "train.batch": graph.edges, "classifier.penalty": 5e-4}
     settings |= {"train.optimizer": "adam", "train.rate": 0.01, "train.schedule": "constant"}
     settings |= {"train.precision": "float32", "ranker.enabled": False}
-    return settings | {"saca.beta": 0.0}
+    return settings | {"saca.beta": 0.0, "saca.dissimilarity": 0.0}
 
 
 def _text(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:

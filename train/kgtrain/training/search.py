@@ -50,7 +50,7 @@ def search(config: Config, graph: Graph, space: Mapping[str, Sequence[float]], d
                 settings = {name: setting for name, setting in settings.items() if not name.startswith(term)}
         if (name := tuple(settings.items())) not in tried:
             tried[name] = trial_score(apply(config, settings | trial), graph, device)
-            log.info("Trial of %s: valid MRR %.4f", ", ".join(f"{k}={v:g}" for k, v in name), tried[name])
+            log.info("Trial of %s: %.4f on validation", ", ".join(f"{k}={v:g}" for k, v in name), tried[name])
         return tried[name]
 
     for key, values in space.items():

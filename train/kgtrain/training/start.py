@@ -27,7 +27,7 @@ from kgtrain.settings.config import Config
 from kgtrain.settings.defaults import search_space
 from kgtrain.settings.overrides import Overrides, apply, flatten
 from kgtrain.settings.resolve import resolve
-from kgtrain.training.checkpoints import Checkpoints
+from kgtrain.training.checkpoints import START, Checkpoints
 from kgtrain.training.journal import Journal
 from kgtrain.training.phases import train
 from kgtrain.training.search import search
@@ -82,7 +82,11 @@ def run(
         recipe, settings, model=model, raa=raa, saca=saca, encoder=encoder, epochs=epochs, dim=dim, seed=seed
     )
     resuming = resume and out is not None and Path(out, RECORD).exists()
-    config = read_run_record(Path(str(out))).config if resuming else resolve(asked, graph, place.type == "cuda")
+    if resuming:
+        config = read_run_record(Path(str(out))).config
+    else:
+        config = resolve(asked | (local := _own_encoder(earlier, asked)), graph, place.type == "cuda")
+        config = apply(config, {key: asked[key] for key in local})
     folder = Path(out) if out is not None else _default_folder(graph.artifact, config, resume)
     try:
         _carry_out(Job(folder, config, asked, graph, place, resume, tensorboard, earlier_run(recipe), earlier))
@@ -99,6 +103,12 @@ def run(
         )
         raise KGError(f"out of memory on {place}. Checkpoints are kept. Lower {way_out}.") from None
     return Run(folder, device=device)
+
+
+def _own_encoder(init: Run | None, asked: Overrides) -> Overrides:
+    """A warm start brings every weight, so the encoder that it began from need not be on this machine."""
+    same = init and init.reads_text and asked.get("text.encoder") == init.record.config.text.encoder
+    return {"text.encoder": str(init.path / "encoder")} if init and same else {}
 
 
 def _default_folder(artifact: Artifact, config: Config, resume: bool) -> Path:
@@ -153,11 +163,13 @@ def _record_to_resume(folder: Path, asked: Overrides, artifact: Artifact) -> Rec
 
 def _train(job: Job, record: Record, fresh: bool) -> None:
     folder, config, graph = job.folder, record.config, job.graph
-    if not fresh and BACKBONES[config.model].family == "text" and _has_checkpoint(folder):
-        config = apply(config, {"text.encoder": str(folder / "encoder")})  # the original may not be on this machine
+    if fresh:
+        config = apply(config, _own_encoder(job.init, job.asked))
+    elif BACKBONES[config.model].family == "text" and _has_weights(folder):
+        config = apply(config, {"text.encoder": str(folder / "encoder")})
     model = Model(config, graph)  # before the folder exists, so that a bad encoder leaves nothing behind
     if fresh and team.leads():
-        create_run(folder, record, graph, inherited_state(model, job.init) if job.init else None)
+        create_run(folder, record, model, inherited_state(model, job.init) if job.init else None)
     team.anyone()
     teacher = None
     if needs_teacher(config):
@@ -174,8 +186,9 @@ def _train(job: Job, record: Record, fresh: bool) -> None:
         finish_run(folder, record, model, outcome, job.recipe_run)
 
 
-def _has_checkpoint(folder: Path) -> bool:
-    return any(folder.glob("checkpoints/*-last.safetensors"))
+def _has_weights(folder: Path) -> bool:
+    """Whether training will go on from a checkpoint, and so needs no pretrained weights."""
+    return any([*folder.glob("checkpoints/*-last.safetensors"), *folder.glob(f"checkpoints/{START}.safetensors")])
 
 
 def _announce(model: Model, job: Job) -> None:

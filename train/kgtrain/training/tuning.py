@@ -19,7 +19,7 @@ from kgtrain.graph import Graph
 from kgtrain.hardware import choose_device
 from kgtrain.settings.asked import asked_for
 from kgtrain.settings.config import Config
-from kgtrain.settings.overrides import Overrides, flatten
+from kgtrain.settings.overrides import Overrides, apply, flatten
 from kgtrain.settings.resolve import resolve
 from kgtrain.training.checkpoints import Validation
 from kgtrain.training.search import trial_score
@@ -102,7 +102,7 @@ def tune(
         return score
 
     with exclusive(path.resolve()):
-        study = _open_study(study_file, [graph.artifact.manifest.fingerprint, asked], start.seed)
+        study = _open_study(study_file, [graph.artifact.manifest.fingerprint, flatten(start), [*space]], start.seed)
         if not _ended(study):
             study.enqueue_trial({key: flatten(start)[key] for key in space})
         try:
@@ -178,7 +178,10 @@ def _ended(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:
 def _write_recipe(path: Path, study: optuna.Study, asked: Overrides) -> Overrides:
     if not study.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
         raise KGError("training diverges with the starting settings. Lower them with --set train.rate=VALUE.")
-    best = {key: value for key, value in (asked | study.best_params | {"search": False}).items() if value is not None}
+    chosen = asked | study.best_params | {"search": False}
+    best = {
+        key: value for key, value in flatten(apply(Config(), chosen)).items() if key in chosen and value is not None
+    }
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in sorted(best.items())]
     with publish(path) as draft:
         draft.write_text(
