@@ -36,8 +36,8 @@ class Runner:
     def cell(self, *layers):
         """Later layers win. Each may hold a table named after the scale, which wins over it."""
         spec = {"build": {}, "run": {}}
-        for layer in (part for layer in layers for part in (layer, layer.get(self.name, {}))):
-            spec |= layer | {key: spec[key] | flatten(layer.get(key, {})) for key in ("build", "run")}
+        for part in (part for layer in layers for part in (layer, layer.get(self.name, {}))):
+            spec |= part | {key: spec[key] | flatten(part.get(key, {})) for key in ("build", "run")}
         return spec
 
     def dataset(self, spec):
@@ -112,9 +112,8 @@ def show(runner, name):
         for spec in line
         if runner.dataset(spec) != spec["data"]
     )
-    print(
-        f"\n### {name}: {table['title']}\n\nOurs at {runner.name} scale{''.join(f', {u}' for u in used)}; the paper's in brackets.\n"
-    )
+    print(f"\n### {name}: {table['title']}\n")
+    print(f"Ours at {', '.join([f'{runner.name} scale', *used])}; the paper's in brackets.\n")
     header("", *(column["label"] for column in columns))
     theirs = table.get("theirs", [[""] * len(columns)] * len(rows))
     for line, cells, published in zip(rows, specs, theirs, strict=True):

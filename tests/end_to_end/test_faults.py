@@ -3,16 +3,11 @@
 Afterwards the old result is whole or the new one is, and the same command finishes the job and clears the debris.
 """
 
-import io
-import multiprocessing
 import os
 import random
-import resource
 import shutil
+import signal
 import subprocess
-import sys
-import time
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -20,35 +15,13 @@ from torch.testing import assert_close
 
 import kgprep
 import kgtrain
-from kgcore.store import Store
+from children import in_a_child
+from kgtrain.training import loop
+from kgtrain.training import start as starting
 from kgtrain.training.checkpoints import load_tensors
 from toys import debris, family_triples, files_of, frame
 
 KILLS = int(os.environ.get("KG_KILLS", 16))
-PROCESSES = multiprocessing.get_context("forkserver")  # so that a child's time goes on its job, not on imports
-PROCESSES.set_forkserver_preload(["kgprep.pipeline", "kgprep.sharing", "kgtrain.training.start", "torch._dynamo"])
-
-
-def call(folder, command, begun=None, largest_file=None):
-    """Run in a child. `begun` is set when the command first writes, which is where a kill can do harm."""
-    from kgcore import atomic
-
-    os.chdir(folder)
-    if begun is not None:
-        for owner, name in ((atomic, "clear_drafts"), (Store, "_put")):
-            real = getattr(owner, name)
-            setattr(owner, name, lambda *arguments, real=real: begun.set() or real(*arguments))
-    if largest_file is not None:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-    sys.stdout = open(os.devnull, "w")  # noqa: SIM115
-    sys.stderr = said = io.StringIO()
-    status = import_module(f"{command[0]}.cli").main(command[1:])
-    sys.exit(status if not status or "space" in said.getvalue() else 99)
-
-
-def start(command, **options):
-    (child := PROCESSES.Process(target=call, args=(os.getcwd(), command), kwargs=options)).start()
-    return child
 
 
 class Build:
@@ -125,26 +98,19 @@ def job(request, cli, monkeypatch):
 
 
 def test_killed_at_random_moments(job):
-    rng, cut_short, lasts = random.Random(0), 0, None
-    for _ in range(KILLS // 4 + 1):
+    rng, kills, lasts = random.Random(0), 0, 0
+    while kills < KILLS // 4:
         job.reset()
-        child = start(job.command, begun=(begun := PROCESSES.Event()))
-        assert begun.wait(120)
-        started = time.monotonic()
-        child.join(None if lasts is None else rng.uniform(0, lasts))  # the first is timed, not killed
-        lasts = lasts or 0.9 * (time.monotonic() - started)
-        child.kill()
-        child.join()
-        cut_short += child.exitcode != 0
+        status, lasted = in_a_child(job.command, lifetime=rng.uniform(0, lasts))  # the first is timed, not killed
+        assert status in (0, -signal.SIGALRM)
+        kills, lasts = kills + (status != 0), lasted or lasts
         job.recover()
-    assert cut_short
 
 
 def test_when_no_file_may_grow(job):
     for largest_file in (0, 9000):
         job.reset()
-        (child := start(job.command, largest_file=largest_file)).join()
-        assert child.exitcode == 1
+        assert in_a_child(job.command, largest_file=largest_file)[0] == 1
         job.recover()
 
 
@@ -170,8 +136,6 @@ def test_on_a_full_disk(job, cli, monkeypatch):
 
 
 def test_a_rebuild_does_not_disturb_a_trainer(monkeypatch):
-    from kgtrain.training import loop, start
-
     def train(out):
         return kgtrain.run("live", epochs=3, dim=4, saca=True, settings={"ranker.enabled": False}, out=out)
 
@@ -180,7 +144,7 @@ def test_a_rebuild_does_not_disturb_a_trainer(monkeypatch):
 
     first = kgprep.build(frame(family_triples(families=20)), out="live")
     calm = train("calm")
-    monkeypatch.setattr(start, "create_run", rebuild_before(start.create_run))
+    monkeypatch.setattr(starting, "create_run", rebuild_before(starting.create_run))
     monkeypatch.setattr(loop, "validate", rebuild_before(loop.validate))
     disturbed = train("disturbed")
     assert_close(disturbed.weights(), calm.weights(), atol=0, rtol=0)
