@@ -19,7 +19,7 @@ from kgprep.proximity.contexts import Contexts, members_of
 from kgprep.proximity.sets import row_of, transpose
 
 NEVER = np.float32(3e38).view(np.uint32)  # the time in an empty context
-SLOTS_A_TASK, ROWS_A_TASK = 32, 2**14
+FEWEST_SLOTS_A_TASK, ROWS_A_TASK = 32, 2**14
 
 
 class Sketches(NamedTuple):
@@ -39,7 +39,12 @@ def sketch(contexts: Contexts, slots: int, seed: int, pool: Executor) -> Sketche
     times = np.full((contexts.rows.size, slots), NEVER, np.uint32)
     holders, salts = transpose(contexts.rows, len(contexts.weights)), hash_ids(np.arange(slots), seed) | np.uint64(1)
     keys = hash_ids(np.arange(holders.size), seed + 1)
-    list(pool.map(lambda at: _race(holders, contexts.weights, keys, salts, at, times), range(0, slots, SLOTS_A_TASK)))
+    width = max(slots // 4, FEWEST_SLOTS_A_TASK)
+    list(
+        pool.map(
+            lambda at: _race(holders, contexts.weights, keys, salts[at : at + width], at, times), range(0, slots, width)
+        )
+    )
     return Sketches(times, contexts.row_of_subject)
 
 
@@ -76,16 +81,16 @@ def _marks(members: Ragged, times: Array, row_of_subject: Array, pool: Executor)
 @njit(cache=True, nogil=True)
 def _race(holders: Ragged, weights: Array, keys: Array, salts: Array, first: int, times: Array) -> None:
     """A column that stands for w elements draws the earliest of w times."""
-    drawn = np.empty(SLOTS_A_TASK, np.float32)
+    drawn = np.empty(len(salts), np.float32)
     bits = drawn.view(np.uint32)
     for column in range(len(weights)):
         if holders.offsets[column] < holders.offsets[column + 1]:
-            for slot in range(SLOTS_A_TASK):
-                mixed = keys[column] * salts[first + slot]
+            for slot in range(len(salts)):
+                mixed = keys[column] * salts[slot]
                 mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9)
                 drawn[slot] = -np.log((np.int64(mixed >> np.uint64(12)) + 0.5) * 2.0**-52) / weights[column]
             for row in row_of(holders, column):
-                _lower(times[row, first : first + SLOTS_A_TASK], bits)
+                _lower(times[row, first : first + len(salts)], bits)
 
 
 @njit(cache=True, nogil=True, inline="always")

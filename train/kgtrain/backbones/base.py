@@ -18,7 +18,7 @@ Weights = Mapping[str, Tensor]
 
 def blend(first: Weights, high: Weights, gamma: float) -> Weights:
     """SaCa Eq. 12."""
-    return {name: torch.lerp(high[name], first[name], gamma) for name in first}
+    return {name: torch.lerp(high[name], own, gamma) if own.is_floating_point() else own for name, own in first.items()}
 
 
 @dataclass
