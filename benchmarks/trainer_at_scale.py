@@ -2,6 +2,8 @@
 
 import argparse
 import resource
+import tempfile
+from pathlib import Path
 
 import torch
 
@@ -14,7 +16,8 @@ from kgtrain.ranker.shortlist import shortlist
 from kgtrain.ranking import metrics, rank
 from kgtrain.scorer import Scorer
 from kgtrain.settings.resolve import resolve
-from kgtrain.training.loop import train_step
+from kgtrain.training.checkpoints import Checkpoints, Position
+from kgtrain.training.loop import state_of, train_step
 from kgtrain.training.optimizer import Optimizer
 from measure import header, in_own_process, row, seconds
 
@@ -42,7 +45,10 @@ def train(path, settings, steps):
 
 def structural(path, steps):
     report("Mapping it", f"{seconds(lambda: Graph(Artifact(path))):.2f} s")
-    model, _optimizer = train(path, {"model": "complex"}, steps)  # validation runs with the optimiser in memory
+    model, optimizer = train(path, {"model": "complex"}, steps)
+    with tempfile.TemporaryDirectory() as scratch:
+        saving = seconds(lambda: Checkpoints(Path(scratch)).save("last", state_of(model, optimizer), Position()))
+    report("A checkpoint", f"{saving:.0f} s")
     queries, scorer, found = model.graph.artifact.triples("test").take(slice(145)).with_inverses(), Scorer(model), []
     model.graph.known.of(queries.head, queries.relation)
     took = seconds(lambda: found.extend(rank(scorer, queries, [[1.0]])))

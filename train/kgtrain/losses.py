@@ -64,4 +64,4 @@ def evidential(alpha: Tensor, labels: Tensor, annealing: float) -> Tensor:
     """E-R-GCN's mean loss: the expected cross-entropy under Dir(α), plus a pull of the wrong classes toward flat."""
     wrong = Dirichlet(alpha.scatter(1, labels[:, None], 1.0), validate_args=False)
     expected = alpha.sum(1).digamma() - alpha.gather(1, labels[:, None])[:, 0].digamma()
-    return (expected + annealing * kl_divergence(wrong, Dirichlet(torch.ones_like(alpha)))).mean()
+    return (expected + annealing * kl_divergence(wrong, Dirichlet(torch.ones_like(alpha), validate_args=False))).mean()
