@@ -20,7 +20,7 @@ from kgprep.proximity.recall import SAMPLE, held_share
 from kgprep.proximity.views import Views
 from measure import command, header, in_own_process, row
 
-MOST_STEPS = 2e10  # for one sample
+MOST_STEPS, MOST_SUBJECTS = 2e10, 3e6  # for one sample
 CASES = {
     "fb15k237": ["--dataset", "fb15k237"],
     "fb15k237-3": ["--dataset", "fb15k237", "--hops", 3],
@@ -38,7 +38,7 @@ def recall(path, view, samples):
     if summary.method == "exact":
         return "exact"
     stated = "not measurable" if summary.recall is None else f"{summary.recall:.1%} among {summary.recall_among:.2%}"
-    if view.endswith("first"):
+    if view.endswith("first") or summary.subjects > MOST_SUBJECTS:
         return stated
     if artifact.manifest.triples["train"] < 20_000:
         settings = msgspec.structs.replace(settings, budget=1e11)

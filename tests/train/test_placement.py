@@ -30,6 +30,7 @@ def test_the_frozen_model_once_it_has_read(make_model, graph):
     backbone = (model := make_model("frozen", **TERMS)).backbone
     backbone.queries(graph.pair_entity[:1], graph.pair_relation[:1])
     backbone.memo = {name: vectors.to("meta") for name, vectors in backbone.memo.items()}
+    del backbone.encoder
     assert takes_a_step_on_meta(model)
 
 
