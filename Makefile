@@ -14,7 +14,7 @@ demo: .venv/all-installed
 	$(BIN)/kgtrain report $(DEMO) --out $(DEMO)/report.html
 
 test: .venv/dev-installed
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -127,8 +127,6 @@ def main(argv=None):
     parser.add_argument("--scale", choices=SCALES, default="reduced", help="the paper's needs a GPU; default: reduced")
     parser.add_argument("--out", type=Path, default=Path("runs/reproduce"), help="where artifacts and runs are kept")
     options = parser.parse_args(argv)
-    logging.getLogger("kgcomplete").addHandler(logging.StreamHandler())
-    logging.getLogger("kgcomplete").setLevel(logging.INFO)
     runner = Runner(options.out, options.scale)
     try:
         for name in options.tables:
@@ -138,4 +136,6 @@ def main(argv=None):
 
 
 if __name__ == "__main__":
+    logging.getLogger("kgcomplete").addHandler(logging.StreamHandler())
+    logging.getLogger("kgcomplete").setLevel(logging.INFO)
     main()

@@ -29,9 +29,8 @@ def train(artifacts, graph, name, encoder, epochs):
 
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        folder = kgtrain.run(
-            artifacts / graph, encoder=encoder, epochs=epochs, out=Path(scratch, "run"), **VARIANTS[name]
-        ).path
+        options = VARIANTS[name] | {"settings": VARIANTS[name].get("settings", {}) | {"ranker.enabled": False}}
+        folder = kgtrain.run(artifacts / graph, encoder=encoder, epochs=epochs, out=Path(scratch, "run"), **options).path
         while folder.exists():  # PMD keeps each teacher inside its student
             run = kgtrain.Run(folder)
             text = run.record.config.text

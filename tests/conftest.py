@@ -19,6 +19,16 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("KG_CACHE_DIR", str(tmp_path / "cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def short_ranker_fits():
+    """The toy graphs' rules are learned in far fewer steps than a real graph's."""
+    from kgtrain.ranker import fitting
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "FEWEST_STEPS", 80)
+        yield
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if not Path(os.environ.get("KG_DATA_DIR", "/nowhere")).is_dir():

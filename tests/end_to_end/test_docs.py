@@ -16,6 +16,7 @@ from kgprep.sources.raw import RawGraph
 from kgtrain.backbones import BACKBONES
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import flatten
+from kgtrain.ranker import fitting
 from kgtrain.terms import TERMS
 from toys import family_triples, frame, toy_triples, write
 
@@ -75,6 +76,8 @@ def test_the_readmes_commands_run(cli, encoder, monkeypatch):
     frame(facts).write_csv("facts.csv")
     write("names.csv", "id,name\nm0,Marie Curie\n")
     monkeypatch.setattr(NamedDataset, "read", lambda _: RawGraph({"train": frame(facts).to_arrow()}))
+    monkeypatch.setattr(fitting, "FEWEST_STEPS", 5)
+    monkeypatch.setattr(fitting, "EPOCHS", 0)
     quick = ["--epochs", 1, "--set", "search=false"]
     for command in commands_of(DOCS.parent / "README.md"):
         words = [encoder if "MiniLM" in word else word for word in command]

@@ -46,7 +46,9 @@ def test_installed_commands_run_on_brick(source, tmp_path):
     assert str(site) in call("env/bin/python", "-c", "import kgtrain; print(kgtrain.__file__)", env=environment)
     call("env/bin/kgprep", "build", "--dataset", "brick", env=environment)
     training = ["--recipe", "complex-saca", "--epochs", 3, "--dim", 32, "--set", "search=false", "--out", "run"]
+    training += ["--set", "ranker.enabled=false"]  # its kernels would take a minute to compile in each new place
     call("env/bin/kgtrain", "run", "artifacts/brick", *training, env=environment)
     assert json.loads(call("env/bin/kgtrain", "evaluate", "run", "--json", env=environment))["mrr"] > 0.05
     assert (site / "kgprep/sources/files.sha256").exists()
     assert (site / "kgtrain/py.typed").exists()
+    assert (site / "kgtrain/reporting/page.html").exists()

@@ -32,7 +32,6 @@ def test_every_cell_names_a_dataset_and_known_settings(scale, capsys, tmp_path):
 def test_a_second_call_trains_nothing(monkeypatch, capsys):
     monkeypatch.setattr(NamedDataset, "read", lambda _: RawGraph({"train": frame(toy_triples()).to_arrow()}))
     monkeypatch.setitem(reproduce.SCALES["reduced"], "every_run", {"search": False, "train.epochs": 2, "dim": 4})
-    monkeypatch.setattr(reproduce.logging, "getLogger", lambda _: reproduce.logging.Logger("quiet"))
     reproduce.main(["saca-fig1"])
     first = capsys.readouterr().out
     monkeypatch.setattr(loop, "train_step", None)

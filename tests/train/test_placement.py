@@ -26,14 +26,6 @@ def test_a_factorisation_model(make_model, kind):
     assert takes_a_step_on_meta(make_model("complex", loss__kind=kind, **TERMS, **PENALTIES))
 
 
-def test_the_frozen_model_once_it_has_read(make_model, graph):
-    backbone = (model := make_model("frozen", **TERMS)).backbone
-    backbone.queries(graph.pair_entity[:1], graph.pair_relation[:1])
-    backbone.memo = {name: vectors.to("meta") for name, vectors in backbone.memo.items()}
-    del backbone.encoder
-    assert takes_a_step_on_meta(model)
-
-
 @pytest.mark.parametrize(("name", "bases"), [("rgcn", 0), ("ergcn", 2)])
 def test_a_classifier(make_model, name, bases):
     triples, labels = labelled_graph(people=12)

@@ -20,6 +20,7 @@ from kgtrain.scorer import Scorer
 
 DRIFT_SUBJECTS = 2000
 MOST_SHARED, MOST_WALKS = 3, 200_000
+HUB = 500  # nearly everything shares the walks through an entity with more neighbours
 GROUPS, FEWEST_TAILS, MOST_TAILS = 5, 4, 40
 
 
@@ -51,7 +52,7 @@ def neighbors(scorer: Scorer, entities: Array, k: int = 3) -> list[dict[str, Any
 def _contexts(graph: Graph, entity: int) -> tuple[set[tuple[int, ...]], set[tuple[int, ...]]]:
     offsets, edges = graph.neighbors.offsets, np.arange(*graph.neighbors.offsets[entity : entity + 2])[:MOST_WALKS]
     relation, tail = graph.pair_relation[graph.edge_pair[edges]], graph.anchors.values[edges]
-    lengths = np.minimum(graph.degrees[tail], MOST_WALKS // max(len(edges), 1))
+    lengths = np.minimum(graph.degrees[tail], MOST_WALKS // max(len(edges), 1)) * (graph.degrees[tail] <= HUB)
     pairs, ends = (spans(column, offsets[tail], lengths) for column in (graph.edge_pair, graph.anchors.values))
     walks = relation[ends.owners()], graph.pair_relation[pairs.values], ends.values
     return {*zip(relation.tolist(), tail.tolist())}, {*zip(*(column.tolist() for column in walks))}
