@@ -30,7 +30,9 @@ def train(artifacts, graph, name, encoder, epochs):
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         options = VARIANTS[name] | {"settings": VARIANTS[name].get("settings", {}) | {"ranker.enabled": False}}
-        folder = kgtrain.run(artifacts / graph, encoder=encoder, epochs=epochs, out=Path(scratch, "run"), **options).path
+        folder = kgtrain.run(
+            artifacts / graph, encoder=encoder, epochs=epochs, out=Path(scratch, "run"), **options
+        ).path
         while folder.exists():  # PMD keeps each teacher inside its student
             run = kgtrain.Run(folder)
             text = run.record.config.text

@@ -14,9 +14,9 @@ from kgprep.sources.catalogue import DATASETS
 from kgprep.sources.named import NamedDataset
 from kgprep.sources.raw import RawGraph
 from kgtrain.backbones import BACKBONES
+from kgtrain.ranker import fitting
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import flatten
-from kgtrain.ranker import fitting
 from kgtrain.terms import TERMS
 from toys import family_triples, frame, toy_triples, write
 
