@@ -9,7 +9,7 @@ demo: .venv/all-installed
 	$(BIN)/kgprep build --dataset brick
 	rm -rf $(DEMO)
 	$(BIN)/kgtrain run artifacts/brick --model complex --saca --raa --dim 128 --out $(DEMO)
-	$(BIN)/kgtrain predict $(DEMO) --head "Zone Air Temperature Sensor" --relation subClassOf -k 2 --known --explain
+	$(BIN)/kgtrain predict $(DEMO) --head "Occupancy Count Sensor" --relation hasQuantity -k 1 --explain
 	$(BIN)/kgtrain predict $(DEMO) --relation hasQuantity -k 5
 	$(BIN)/kgtrain report $(DEMO) --out $(DEMO)/report.html
 

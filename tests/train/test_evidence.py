@@ -65,6 +65,7 @@ def plain_evidence(artifact, head, relation):
                 sum(x for _, x in found) or 1
             )
 
+    expected[[*anchors], s.FIRST_PAIR_VOTES : s.FIRST_LIKENESS] = 0
     neighbors, masses = defaultdict(list), {head: 1.0}
     for (entity, other), ends in tails.items():
         neighbors[entity] += ends

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import kgprep
 import kgtrain
 from kgcore.errors import KGError
+from kgtrain.answers import calibration
 from kgtrain.answers.evaluation import rank_split
 from kgtrain.evidence.sheet import SIGNALS
 from kgtrain.ranker import fitting, shortlist
@@ -212,3 +213,13 @@ def test_fusion_refuses_what_would_be_wrong(cli, ranked, trained):
     assert "50 validation triples" in cli("kgtrain", "fuse", trained.path, "--out", "x", fails=True)
     assert "already exists" in cli("kgtrain", "fuse", ranked.path, "--out", trained.path, fails=True)
     assert not Path("x").exists()
+
+
+def test_a_worse_score_never_raises_a_probability():
+    rng = np.random.default_rng(0)
+    quality, offset = rng.normal(size=(2, 2000))
+    x, true = np.column_stack([quality + offset, offset]), quality > 0
+    absurd = np.array([[0.0, 0.0], [0.0, -30.0]])
+    assert np.diff(calibration.fit_logistic(x, true)(absurd)) > 10
+    rising = calibration.fit_rising(x, true)
+    assert np.diff(rising(absurd)) <= 0 and ((rising(x) > 0) == true).mean() > 0.7

@@ -94,6 +94,21 @@ def fit_logistic(x: Array, y: Array) -> Callable[[Array], Array]:
     return lambda rows: design(rows) @ weights
 
 
+def fit_rising(x: Array, y: Array) -> Callable[[Array], Array]:
+    """`fit_logistic`, without the inputs that would get a negative weight.
+
+    The ranker and the model agree so closely that a free fit plays one against the other, and then takes a triple
+    that the model finds absurd for a certain one.
+    """
+    used = np.ones(x.shape[1])
+    while True:
+        fitted = fit_logistic(x * used, y)
+        slopes = (fitted(np.diag(x.std(0) * used)) - fitted(np.zeros((1, len(used))))) * used
+        if slopes.min() >= 0:
+            return lambda rows: fitted(rows * used)
+        used[slopes.argmin()] = 0
+
+
 def sigmoid(log_odds: Array) -> Array:
     return np.exp(-np.logaddexp(0, -log_odds))
 
@@ -117,7 +132,7 @@ def calibrate(run: Run, negatives: Triples | None = None) -> Plausibility:
         raise KGError(f"{run.path} has no validation triples to set against --negatives. Drop that option.")
     log_odds = None
     if false.size:
-        log_odds = fit_logistic(
+        log_odds = (fit_rising if isinstance(home, Ranker) else fit_logistic)(
             features(home, concatenate(valid, false), out_of_fold=True), np.arange(valid.size + false.size) < valid.size
         )
 

@@ -235,6 +235,8 @@ def _describe(
         found.linked[query, slot] = along + against > 0 and candidate != head
         if sources.links:
             evidence[slot, s.LINK_TO], evidence[slot, s.LINK_FROM] = along, against
+        if is_anchor[candidate]:  # the pair's peers were chosen for holding this very answer
+            evidence[slot, s.FIRST_PAIR_VOTES] = evidence[slot, s.HIGH_PAIR_VOTES] = 0
         if anchors:
             evidence[slot, s.FIRST_KINSHIP] = kinship(sources.e_first, candidate, is_anchor)
             evidence[slot, s.HIGH_KINSHIP] = kinship(sources.e_high, candidate, is_anchor)

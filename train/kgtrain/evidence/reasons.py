@@ -81,6 +81,8 @@ class Reasons:
         relations = np.concatenate([np.full(len(self.alike[0]), self.relation), graph.pair_relation[pairs]])
         similarities = np.concatenate([self.alike[1], pair_similarities])
         voters = np.flatnonzero(_have(self.edges, heads, relations, answer))
+        if answer in self.anchors_of_query:
+            voters = voters[voters < len(self.alike[0])]
         for at in voters[np.argsort(-similarities[voters], kind="stable")]:
             how = "has answers like those of" if at >= len(self.alike[0]) else "is like"
             text = f"{self._name(heads[at])} {how} {self._name(self.head)} (Jaccard {similarities[at]:.2f})"
