@@ -1,11 +1,9 @@
 """What the benchmarks share: timing, a fresh process per side, and Markdown tables."""
 
 import multiprocessing
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -23,14 +21,21 @@ def seconds(work, repeats=1, wait=lambda: None):
     return statistics.median(times)
 
 
+# A child's peak starts from its parent's, so the parent must be small.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
 def command(program, *arguments):
     """The seconds and peak bytes of one of our commands, start-up included."""
-    line, start = [Path(sys.executable).with_name(program), *map(str, arguments)], time.perf_counter()
-    with tempfile.TemporaryFile() as errors:
-        _, status, used = os.wait4(subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=errors).pid, 0)
-        errors.seek(0)
-        assert status == 0, f"{line} failed: {errors.read().decode()}"
-    return time.perf_counter() - start, used.ru_maxrss * 1024
+    line = [sys.executable, "-c", LAUNCHER, Path(sys.executable).with_name(program), *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return tuple(map(float, done.stdout.split()))
 
 
 def in_own_process(function, *arguments):
