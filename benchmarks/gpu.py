@@ -16,9 +16,9 @@ from kgtrain.backbones import BACKBONES
 from kgtrain.batches import Epoch
 from kgtrain.graph import Graph
 from kgtrain.model import Model
+from kgtrain.planning.resolve import resolve
 from kgtrain.ranking import rank
 from kgtrain.scorer import Scorer
-from kgtrain.settings.resolve import resolve
 from kgtrain.training.loop import train_step
 from kgtrain.training.optimizer import Optimizer
 from measure import header, row, seconds, waiter

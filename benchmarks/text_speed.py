@@ -20,7 +20,7 @@ from kgtrain.graph import Graph
 from kgtrain.hardware import mixed_precision, total_memory
 from kgtrain.losses import info_nce
 from kgtrain.model import Model
-from kgtrain.settings.resolve import resolve
+from kgtrain.planning.resolve import resolve
 from kgtrain.text.pretrained import load_architecture, load_network, load_tokenizer
 from kgtrain.text.tokens import entity_text
 from kgtrain.training.loop import train_step

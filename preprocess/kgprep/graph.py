@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from kgcore.artifact import Triples
+from kgcore.paths import Edges
 from kgcore.ragged import Array, Ragged, offsets_of
 
 
@@ -14,6 +15,9 @@ class InverseGraph(NamedTuple):
     pair_entity: Array  # int32 [pairs]; pairs are sorted by entity, then relation
     pair_relation: Array  # int32 [pairs]
     anchors: Ragged  # each pair's tails, ascending
+
+    def edges(self) -> Edges:
+        return Edges.of(*self)
 
 
 def inverse_graph(train: Triples, entities: int) -> InverseGraph:

@@ -24,7 +24,7 @@ follow = njit(cache=True, nogil=True)(paths.follow)
 
 def predictive_paths(graph: InverseGraph, seed: int, pool: Executor) -> dict[str, Array]:
     """The columns of the paths table, sorted by relation and then by path."""
-    edges = Edges.of(*graph)
+    edges = graph.edges()
     edge_pair = graph.anchors.owners().astype(np.int32)
     pairs_of = group(graph.pair_relation, np.arange(len(graph.pair_relation), dtype=np.int32), 0)
     roots = np.sqrt(np.bincount(graph.pair_relation, graph.anchors.lengths))

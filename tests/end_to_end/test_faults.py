@@ -16,9 +16,9 @@ from torch.testing import assert_close
 import kgprep
 import kgtrain
 from children import in_a_child
+from kgtrain.tensor_files import load_tensors
+from kgtrain.training import job as running
 from kgtrain.training import loop
-from kgtrain.training import start as starting
-from kgtrain.training.checkpoints import load_tensors
 from toys import debris, family_triples, files_of, frame
 
 KILLS = int(os.environ.get("KG_KILLS", 16))
@@ -144,7 +144,7 @@ def test_a_rebuild_does_not_disturb_a_trainer(monkeypatch):
 
     first = kgprep.build(frame(family_triples(families=20)), out="live")
     calm = train("calm")
-    monkeypatch.setattr(starting, "create_run", rebuild_before(starting.create_run))
+    monkeypatch.setattr(running, "create_run", rebuild_before(running.create_run))
     monkeypatch.setattr(loop, "validate", rebuild_before(loop.validate))
     disturbed = train("disturbed")
     assert_close(disturbed.weights(), calm.weights(), atol=0, rtol=0)

@@ -10,7 +10,8 @@ import kgprep
 import kgtrain
 from kgcore import manifest
 from kgtrain.runs import record
-from kgtrain.training.checkpoints import Checkpoints, Position, load_tensors
+from kgtrain.runs.checkpoints import Checkpoints, Position
+from kgtrain.tensor_files import load_tensors
 from toys import build_toy, files_of
 
 FORMATS = Path(__file__).parents[1] / "formats"

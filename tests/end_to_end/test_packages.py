@@ -3,6 +3,8 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -18,16 +20,29 @@ FORBIDDEN = {
 }
 
 
+def imports_of(path):
+    """Each as the parts of its dotted name."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+            yield from ([*prefix, *alias.name.split(".")] for alias in node.names)
+
+
 @pytest.mark.parametrize("package", FORBIDDEN)
 def test_import_rules(package):
-    imported = set()
-    for path in (ROOT / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
-                imported |= {name.split(".")[0] for name in names}
+    imported = {name[0] for path in (ROOT / package).rglob("*.py") for name in imports_of(path)}
     assert "kgcore" in imported
     assert not imported & (FORBIDDEN[package] | {"pickle"})
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_no_two_parts_of_a_package_need_each_other(package):
+    root, needs = ROOT / package, defaultdict(set)
+    for path in root.rglob("*.py"):
+        part = path.relative_to(root).parts[0].removesuffix(".py")
+        needs[part] |= {name[1] for name in imports_of(path) if name[0] == root.name and name[1:]} - {part}
+    needs["checks"].discard("artifact")  # only to name its type
+    assert len([*TopologicalSorter(needs).static_order()]) > 10  # a cycle raises
 
 
 def run_without(modules, program, *arguments):

@@ -13,9 +13,9 @@ from kgtrain.backbones import BACKBONES, structural
 from kgtrain.batches import Epoch, draw_negatives
 from kgtrain.distances import all_pairs, paired
 from kgtrain.ranking import metrics, rank
+from kgtrain.runs.checkpoints import Checkpoints
 from kgtrain.scorer import Scorer
 from kgtrain.terms import TERMS
-from kgtrain.training.checkpoints import Checkpoints
 from kgtrain.training.loop import train_step
 from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.phases import train

@@ -19,8 +19,8 @@ from kgtrain.answers.evaluation import rank_split
 from kgtrain.evidence.sheet import SIGNALS
 from kgtrain.ranker import fitting, shortlist
 from kgtrain.ranker.network import FOLDS, fold_of
-from kgtrain.runs import writing
-from kgtrain.training.checkpoints import load_tensors
+from kgtrain.runs.rankers import fit_rankers
+from kgtrain.tensor_files import load_tensors
 from toys import answers, build_families, family_triples, frame, named
 
 WEAK = {"epochs": 4, "dim": 4, "settings": {"search": False}}
@@ -94,7 +94,7 @@ def test_test_triples_reach_no_fit(ranked):
     other = kgtrain.Run(ranked.path, build_families("other", test=slice(100, 110)).path)
     other.graph.__dict__["known"] = None  # the only index that holds test triples
     Path("fit").mkdir()
-    assert writing.fit_rankers(Path("fit"), [other.scorer], ranked.record.config) == ranked.record.rankers
+    assert fit_rankers(Path("fit"), [other.scorer], ranked.record.config) == ranked.record.rankers
     assert_close(*(load_tensors(run / "ranker.safetensors")[0] for run in (Path("fit"), ranked.path)), atol=0, rtol=0)
 
 

@@ -15,10 +15,11 @@ import kgtrain
 from kgcore.errors import KGError
 from kgtrain.backbones import BACKBONES
 from kgtrain.model import Model
-from kgtrain.settings import defaults
+from kgtrain.planning import defaults
+from kgtrain.runs.checkpoints import Checkpoints
 from kgtrain.settings.overrides import read_recipe, recipe_names
+from kgtrain.tensor_files import load_tensors, under
 from kgtrain.training import loop, phases
-from kgtrain.training.checkpoints import Checkpoints, load_tensors, under
 from toys import frame, toy_triples
 
 

@@ -20,7 +20,7 @@ from kgtrain.backbones import structural
 from kgtrain.batches import Epoch
 from kgtrain.graph import Graph
 from kgtrain.model import Model
-from kgtrain.settings.resolve import resolve
+from kgtrain.planning.resolve import resolve
 from kgtrain.training import loop
 from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.teachers import attach

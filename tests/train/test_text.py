@@ -11,8 +11,8 @@ from torch.testing import assert_close
 from kgtrain.batches import Epoch
 from kgtrain.scorer import Scorer
 from kgtrain.text import encoder as encoder_module
-from kgtrain.text.hard_negatives import mine, two_hops_away
 from kgtrain.text.tokens import entity_text
+from kgtrain.training.hard_negatives import mine, two_hops_away
 from kgtrain.training.teachers import attach
 from toys import answers, save_tiny_bert
 

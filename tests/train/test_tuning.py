@@ -12,8 +12,8 @@ import torch
 import kgprep
 import kgtrain
 from kgcore.errors import KGError
+from kgtrain.tensor_files import load_tensors
 from kgtrain.training import loop, tuning
-from kgtrain.training.checkpoints import load_tensors
 from toys import family_triples, frame, named, toy_triples
 
 SMALL = ["--epochs", 4, "--dim", 4, "--set", "train.batch=128"]

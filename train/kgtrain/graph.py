@@ -6,7 +6,8 @@ import numpy as np
 from numba import njit
 
 from kgcore.artifact import Artifact, Triples, concatenate, pair_key
-from kgcore.ragged import Array, Ragged, group, offsets_of, spans
+from kgcore.paths import Edges
+from kgcore.ragged import Array, Ragged, group, spans
 from kgcore.schema import SPLITS, Split
 
 
@@ -28,10 +29,13 @@ class Graph:
         return len(self.edge_pair)
 
     @cached_property
+    def adjacency(self) -> Edges:
+        return Edges.of(self.entities, self.pair_entity, self.pair_relation, self.anchors)
+
+    @cached_property
     def neighbors(self) -> Ragged:
         """Each entity's tails under any relation. One more, empty row stands for an entity outside the graph."""
-        first_pair = offsets_of(np.bincount(self.pair_entity, minlength=self.entities + 1))
-        return Ragged(self.anchors.offsets[first_pair], self.anchors.values)
+        return Ragged(self.anchors.offsets[self.adjacency.first_pair], self.anchors.values)
 
     @cached_property
     def degrees(self) -> Array:

@@ -110,7 +110,7 @@ def entity_contexts(graph: InverseGraph, pairs: Contexts, most_entries: int, poo
         return None
     # Pairs are sorted by entity, so an entity's row is its pairs' rows end to end.
     joined = select(stacked, row_of_pair)
-    first_pair = offsets_of(np.bincount(graph.pair_entity, minlength=graph.entities))
+    first_pair = graph.edges().first_pair[:-1]
     rows, position = distinct(Ragged(joined.offsets[first_pair], joined.values), int(first_column[-1]))
     return Contexts(rows, np.concatenate([block.weights for block in blocks]), position)
 

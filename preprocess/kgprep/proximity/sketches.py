@@ -57,7 +57,7 @@ def entity_sketches(graph: InverseGraph, shorter: Sketches, seed: int, pool: Exe
     relations, slots = int(graph.pair_relation.max()) + 1, shorter.times.shape[1]
     lots = hash_ids(np.arange(relations * slots), seed).reshape(relations, slots)
     orders, stamps = np.argsort(lots, 1).astype(np.uint32), (lots & np.uint64(0xFF)).astype(np.uint32)
-    times, edges = np.full((graph.entities, slots), NEVER, np.uint32), Edges.of(*graph)
+    times, edges = np.full((graph.entities, slots), NEVER, np.uint32), graph.edges()
     starts = range(0, graph.entities, ROWS_A_TASK)
     list(pool.map(lambda at: _prefix(edges, shorter, orders, stamps, at, times[at : at + ROWS_A_TASK]), starts))
     return Sketches(times, np.arange(graph.entities, dtype=np.int32))

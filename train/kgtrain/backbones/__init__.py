@@ -1,11 +1,12 @@
 """The backbones, by model name. Adding one here enrols it in the commands and the tests."""
 
-from kgtrain.backbones.base import Backbone
+from kgtrain.backbones.base import Backbone, Family
 from kgtrain.backbones.bilinear import CP, ComplEx, DistMult
 from kgtrain.backbones.distance import HAKE, PairRE, RotatE, TransE
 from kgtrain.backbones.frozen import Frozen
 from kgtrain.backbones.rgcn import ERGCN, RGCN
 from kgtrain.backbones.simkgc import SimKGC
+from kgtrain.settings.config import Config
 
 BACKBONES: dict[str, type[Backbone]] = {
     "transe": TransE,
@@ -24,3 +25,7 @@ BACKBONES: dict[str, type[Backbone]] = {
     "rgcn": RGCN,
     "ergcn": ERGCN,
 }
+
+
+def family_of(config: Config) -> Family:
+    return BACKBONES[config.model].family

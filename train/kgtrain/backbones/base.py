@@ -1,6 +1,6 @@
 """The interface that terms, the loop and the ranker are written against."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -12,8 +12,9 @@ from kgtrain.batches import Batch
 from kgtrain.graph import Graph
 from kgtrain.hardware import to_device
 from kgtrain.settings.config import Config
+from kgtrain.tensor_files import Weights
 
-Weights = Mapping[str, Tensor]
+Family = Literal["bilinear", "distance", "text", "graph"]
 
 
 def blend(first: Weights, high: Weights, gamma: float) -> Weights:
@@ -35,7 +36,7 @@ class Step:
 class Backbone(nn.Module):
     """Ids are NumPy arrays. `hide` names, for each id, an entity that must not show in its input, or -1."""
 
-    family: ClassVar[Literal["bilinear", "distance", "text", "graph"]]
+    family: ClassVar[Family]
     width: int  # of an entity vector
 
     def __init__(self, config: Config, graph: Graph) -> None:

@@ -11,12 +11,13 @@ from torch.nn import functional as F
 
 from kgcore.errors import KGError
 from kgcore.ragged import Array
-from kgtrain.backbones.base import Step, Weights
+from kgtrain.backbones.base import Step
 from kgtrain.backbones.textual import Textual
 from kgtrain.batches import Batch
 from kgtrain.graph import Graph
 from kgtrain.hardware import total_memory
 from kgtrain.settings.config import Config
+from kgtrain.tensor_files import Weights
 from kgtrain.text.encoder import Allowance, Encoder
 from kgtrain.text.tokens import Inputs
 

@@ -17,7 +17,7 @@ from kgtrain.hardware import to_device
 from kgtrain.ranker.network import Network
 from kgtrain.ranker.shortlist import Judge, Shortlist, input_sizes, shortlist
 from kgtrain.scorer import top
-from kgtrain.training.checkpoints import load_tensors, save_tensors
+from kgtrain.tensor_files import load_tensors, save_tensors
 
 
 class Header(msgspec.Struct):

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import msgspec
 
 from kgcore.atomic import publish
 from kgcore.errors import KGError
@@ -16,11 +15,10 @@ from kgtrain.analysis.intervals import paired
 from kgtrain.analysis.study import Study
 from kgtrain.answers.output import check_output
 from kgtrain.reporting import plots
-from kgtrain.runs.record import HISTORY
+from kgtrain.runs.history import read_history
 from kgtrain.runs.run import Run, open_run
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import flatten
-from kgtrain.training.checkpoints import Validation
 
 RELATIONS_DRAWN = 15
 
@@ -65,17 +63,13 @@ def report(
 
 
 def _description(run: Run) -> dict[str, Any]:
-    plain, config, history = flatten(Config()), flatten(run.record.config), run.path / HISTORY
+    plain, config = flatten(Config()), flatten(run.record.config)
     terms = [term for term in ("saca", "raa") if config[f"{term}.enabled"]]
-    try:
-        records = msgspec.json.Decoder(Validation).decode_lines(history.read_bytes() if history.exists() else b"")
-    except msgspec.DecodeError as error:
-        raise KGError(f"{history} is damaged ({error}). Copy the run again, or remove that file.") from None
     return {
         "what": " + ".join([*(model.record.config.model for model in run.models), *terms]),
         "ranker": run.ranker_name and run.record.rankers[run.ranker_name],
         "settings": {key: value for key, value in config.items() if value != plain[key]},
-        "history": records,
+        "history": read_history(run.path),
         "manifest": run.artifact.manifest,
         "left_out": run.graph.seen.size,
     }

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kgtrain.training.checkpoints import Validation
+from kgtrain.runs.history import Validation
 
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666"]  # Okabe and Ito's, and grey
 STYLE: Any = {

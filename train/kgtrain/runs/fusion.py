@@ -13,10 +13,11 @@ from kgcore.schema import SPLITS
 from kgtrain.fetching import open_artifact
 from kgtrain.graph import Graph
 from kgtrain.ranker.fitting import FEWEST_TRIPLES
-from kgtrain.runs.record import HISTORY, VECTORS, WEIGHTS, checked, member_folders, write_record, write_seen
+from kgtrain.runs.history import HISTORY
+from kgtrain.runs.rankers import can_fit_ranker, fit_rankers
+from kgtrain.runs.record import VECTORS, WEIGHTS, checked, member_folders, write_record, write_seen
 from kgtrain.runs.run import Run, open_for_facts
 from kgtrain.runs.saved import SavedModel
-from kgtrain.runs.writing import can_fit_ranker, fit_rankers
 
 
 def fuse(

@@ -12,12 +12,10 @@ from kgcore.atomic import publish
 from kgcore.errors import KGError
 from kgcore.manifest import Format, digest_of, encode_record
 from kgtrain.settings.config import Config
-from kgtrain.training.checkpoints import load_tensors, save_tensors
+from kgtrain.tensor_files import load_tensors, save_tensors
 
 FORMAT_VERSION = 2
-RECORD, WEIGHTS, VECTORS, HISTORY = "run.json", "model.safetensors", "vectors.safetensors", "metrics.jsonl"
-
-SEEN = "seen.safetensors"
+RECORD, WEIGHTS, VECTORS, SEEN = "run.json", "model.safetensors", "vectors.safetensors", "seen.safetensors"
 
 # The second does without every model that has a vector per entity.
 RankerName: TypeAlias = Literal["ranker", "ranker-for-new-entities"]

@@ -9,15 +9,15 @@ import torch
 from kgcore.artifact import Artifact
 from kgcore.errors import KGError
 from kgcore.ragged import Array
-from kgtrain.backbones import BACKBONES
+from kgtrain.backbones import family_of
 from kgtrain.backbones.structural import tables_of
 from kgtrain.graph import Graph
 from kgtrain.model import Model
 from kgtrain.runs.record import VECTORS, WEIGHTS, checked, read_run_record
 from kgtrain.scorer import Scorer
 from kgtrain.settings.overrides import apply
-from kgtrain.training.checkpoints import Weights, load_tensors
-from kgtrain.training.phases import phases_of
+from kgtrain.settings.phases import phases_of
+from kgtrain.tensor_files import Weights, load_tensors
 
 log = logging.getLogger("kgcomplete")
 
@@ -35,11 +35,11 @@ class SavedModel:
 
     @property
     def reads_text(self) -> bool:
-        return BACKBONES[self.record.config.model].family == "text"
+        return family_of(self.record.config) == "text"
 
     @property
     def classifies(self) -> bool:
-        return BACKBONES[self.record.config.model].family == "graph"
+        return family_of(self.record.config) == "graph"
 
     @property
     def knows_graph(self) -> bool:

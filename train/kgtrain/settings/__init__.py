@@ -1,1 +1,1 @@
-"""A run's settings: the typed config, the defaults for a graph, and recipes."""
+"""A run's settings: the typed config, its flat keys and recipes, and the phases that it calls for."""

@@ -1,1 +1,1 @@
-"""What the text backbone is made of: pretrained encoders, token arrays and hard negatives."""
+"""What the text backbones are made of: pretrained encoders and token arrays."""

@@ -2,17 +2,13 @@
 
 from pathlib import Path
 
-import msgspec
-
-from kgcore.atomic import publish
 from kgtrain import team
-from kgtrain.runs.record import HISTORY
-from kgtrain.training.checkpoints import Validation
+from kgtrain.runs.history import Validation, write_history
 
 
 class Journal:
     def __init__(self, folder: Path, tensorboard: bool) -> None:
-        self.path, self.phases = folder / HISTORY, dict[str, list[Validation]]()
+        self.folder, self.phases = folder, dict[str, list[Validation]]()
         self.board = None
         if tensorboard and team.leads():
             from torch.utils.tensorboard import SummaryWriter
@@ -26,11 +22,10 @@ class Journal:
         """`history` is the whole of that phase so far."""
         news, self.phases[phase] = history[len(self.phases.get(phase, ())) :], [*history]
         if news and team.leads():
-            with publish(self.path) as draft:
-                lines = [record for records in self.phases.values() for record in records]
-                draft.write_bytes(msgspec.json.Encoder().encode_lines(lines))
-        for record in news if self.board else ():
-            assert self.board is not None
+            write_history(self.folder, [record for records in self.phases.values() for record in records])
+        if self.board is None:
+            return
+        for record in news:
             self.board.add_scalar(f"{phase}/loss", record.loss, record.epoch)
             if record.valid_mrr is not None:
                 self.board.add_scalar(f"{phase}/valid_mrr", record.valid_mrr, record.epoch)

@@ -3,18 +3,19 @@
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 
 from kgcore.errors import Diverged
-from kgcore.schema import Order
 from kgtrain import team
 from kgtrain.batches import Batch, Epoch, steps_per_epoch
 from kgtrain.hardware import keep_freed_memory, mixed_precision
 from kgtrain.model import Model
+from kgtrain.runs.checkpoints import START, Checkpoints, Position
+from kgtrain.runs.history import Validation
+from kgtrain.settings.phases import Phase
+from kgtrain.tensor_files import under
 from kgtrain.terms.saca import Saca
-from kgtrain.training.checkpoints import START, Checkpoints, Position, Validation, under
 from kgtrain.training.monitor import Monitor, stop_requests
 from kgtrain.training.optimizer import Optimizer, rate_at
 from kgtrain.training.validation import validate
@@ -24,13 +25,6 @@ SECONDS_BETWEEN_CHECKPOINTS = 600  # within a long epoch
 
 
 Watcher = Callable[[str, list[Validation]], None]  # told a phase's name and its history so far, after each epoch
-
-
-class Phase(NamedTuple):
-    name: str
-    epochs: range
-    order: Order = "first"  # of SaCa's views
-    after: str | None = None  # the phase whose last state this one starts from
 
 
 def train_step(model: Model, optimizer: Optimizer, batch: Batch, rate: float) -> torch.Tensor:

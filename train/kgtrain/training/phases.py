@@ -1,12 +1,14 @@
-"""Training a whole model: one phase, or SaCa's warm-up, two branches and their fusion."""
+"""Training a whole model: each of its phases, then the fusion of SaCa's two branches."""
 
 from typing import NamedTuple
 
 from kgtrain.backbones.base import blend
 from kgtrain.model import Model
-from kgtrain.settings.config import Config
-from kgtrain.training.checkpoints import Checkpoints, Validation, Weights, under
-from kgtrain.training.loop import Phase, Watcher, fit
+from kgtrain.runs.checkpoints import Checkpoints
+from kgtrain.runs.history import Validation
+from kgtrain.settings.phases import phases_of
+from kgtrain.tensor_files import Weights, under
+from kgtrain.training.loop import Watcher, fit
 from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.validation import validate
 
@@ -17,19 +19,6 @@ class Outcome(NamedTuple):
     valid_mrr: float | None
     history: list[Validation]
     choices: dict[str, float]  # settings that validation chose, by key
-
-
-def phases_of(config: Config) -> list[Phase]:
-    epochs, saca = config.train.epochs, config.saca
-    if not saca.enabled or saca.order != "both":
-        return [Phase("train", range(epochs), "high" if saca.order == "high" else "first")]
-    # Spaces trained apart cannot be averaged, so both orders branch from one state.
-    branch = int(saca.warmup * epochs)
-    return [
-        Phase("warm-up", range(branch)),
-        Phase("first", range(branch, epochs), "first", after="warm-up"),
-        Phase("high", range(branch, epochs), "high", after="warm-up"),
-    ]
 
 
 def train(model: Model, checkpoints: Checkpoints, watch: Watcher = lambda *_: None) -> Outcome:

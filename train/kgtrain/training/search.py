@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from kgtrain.backbones import BACKBONES
+from kgtrain.backbones import family_of
 from kgtrain.graph import Graph
 from kgtrain.model import Model
+from kgtrain.runs.checkpoints import Checkpoints
 from kgtrain.settings.config import FOLDS, Config
 from kgtrain.settings.overrides import Overrides, apply, flatten
-from kgtrain.training.checkpoints import Checkpoints
 from kgtrain.training.loop import Watcher
 from kgtrain.training.phases import train
 from kgtrain.training.teachers import attach
@@ -23,7 +23,7 @@ TRIAL_DIM = 128
 def trial_score(config: Config, graph: Graph, device: torch.device, watch: Watcher = lambda *_: None) -> float:
     """On validation. A classifier with no validation labels is cross-validated on its training labels."""
     configs = [config]
-    if BACKBONES[config.model].family == "graph" and not (graph.artifact.column("labels", "split") == 1).any():
+    if family_of(config) == "graph" and not (graph.artifact.column("labels", "split") == 1).any():
         # Judged at the last epoch alone, as the run itself will be.
         last = {"train.validations": 1, "saca.gamma": 0.5 if config.saca.gamma is None else config.saca.gamma}
         configs = [apply(config, {"classifier.fold": fold, **last}) for fold in range(FOLDS)]

@@ -5,8 +5,8 @@ from kgtrain.scorer import Scorer
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import apply
 from kgtrain.terms.distillation import Distillation
-from kgtrain.text.hard_negatives import hard_negative_sampler
 from kgtrain.text.pretrained import pmd_stages
+from kgtrain.training.hard_negatives import hard_negative_sampler
 
 
 def needs_teacher(config: Config) -> bool:

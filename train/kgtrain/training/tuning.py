@@ -13,15 +13,15 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from kgcore.artifact import Artifact
 from kgcore.atomic import exclusive, publish
 from kgcore.errors import Diverged, KGError
-from kgtrain.backbones import BACKBONES
+from kgtrain.backbones import family_of
 from kgtrain.fetching import open_artifact
 from kgtrain.graph import Graph
 from kgtrain.hardware import choose_device
-from kgtrain.settings.asked import asked_for
+from kgtrain.planning.asked import asked_for
+from kgtrain.planning.resolve import resolve
+from kgtrain.runs.history import Validation
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import Overrides, apply, flatten
-from kgtrain.settings.resolve import resolve
-from kgtrain.training.checkpoints import Validation
 from kgtrain.training.search import trial_score
 from kgtrain.training.teachers import needs_teacher
 
@@ -76,7 +76,7 @@ def tune(
         recipe, settings, model=model, raa=raa, saca=saca, encoder=encoder, epochs=epochs, dim=dim, seed=seed
     )
     start = resolve(asked, graph, place.type == "cuda")
-    if BACKBONES[start.model].family != "graph" and not graph.held_out("valid").size:
+    if family_of(start) != "graph" and not graph.held_out("valid").size:
         raise KGError(f"{graph.artifact.path} has no validation triples to tune on. Build it with some.")
     if needs_teacher(start):
         raise KGError(f"every trial of {start.model} would need a teacher. Tune --model simkgc, and reuse its recipe.")
@@ -121,7 +121,7 @@ def tune(
 
 def _space(config: Config) -> dict[str, list[float] | tuple[float, float]]:
     """A list holds choices, and a pair the ends of a logarithmic range. The defaults always lie within."""
-    family, now = BACKBONES[config.model].family, flatten(config)
+    family, now = family_of(config), flatten(config)
 
     def around(key: str, factor: float) -> dict[str, tuple[float, float]]:
         return {key: (now[key] / factor, now[key] * factor)}

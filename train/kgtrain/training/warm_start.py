@@ -9,10 +9,10 @@ from kgcore.errors import KGError
 from kgtrain.backbones.structural import tables_of
 from kgtrain.model import Model
 from kgtrain.runs.run import Run
-from kgtrain.training.checkpoints import Weights, load_tensors
+from kgtrain.settings.phases import phases_of
+from kgtrain.tensor_files import Weights, load_tensors
 from kgtrain.training.loop import state_of
 from kgtrain.training.optimizer import Optimizer
-from kgtrain.training.phases import phases_of
 
 log = logging.getLogger("kgcomplete")
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from kgcore.errors import KGError, unknown
-from kgtrain.backbones import BACKBONES
+from kgtrain.backbones import BACKBONES, family_of
 from kgtrain.graph import Graph
+from kgtrain.planning.defaults import defaults_for
 from kgtrain.settings.config import Config
-from kgtrain.settings.defaults import defaults_for
 from kgtrain.settings.overrides import apply, flatten
 from kgtrain.terms import TERMS
 
@@ -29,11 +29,11 @@ def resolve(asked: Mapping[str, Any], graph: Graph, on_gpu: bool) -> Config:
         raise unknown("model", wanted.model, BACKBONES)
     config = apply(Config(), defaults_for(wanted, graph, on_gpu) | dict(asked))
     _refuse_meaningless(config)
-    if BACKBONES[config.model].family == "graph" and not graph.artifact.rows("labels"):
+    if family_of(config) == "graph" and not graph.artifact.rows("labels"):
         raise KGError(
             f"{config.model} classifies entities, and {graph.artifact.path} has no labels. Build it with --labels."
         )
-    if graph.artifact.manifest.settings.inductive and BACKBONES[config.model].family != "text":
+    if graph.artifact.manifest.settings.inductive and family_of(config) != "text":
         raise KGError(
             f"{config.model} cannot score entities that it never trained on. Use a text model such as raa-kgc."
         )
@@ -41,7 +41,7 @@ def resolve(asked: Mapping[str, Any], graph: Graph, on_gpu: bool) -> Config:
 
 
 def _refuse_meaningless(config: Config) -> None:
-    family = BACKBONES[config.model].family
+    family = family_of(config)
     for name, term in TERMS.items():
         if term.is_on(config) and family in term.refusals:
             raise KGError(f"{name} has no meaning on {config.model}: {term.refusals[family]}. Leave it off.")

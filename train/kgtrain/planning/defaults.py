@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kgtrain.backbones import BACKBONES
+from kgtrain.backbones import family_of
 from kgtrain.graph import Graph
 from kgtrain.settings.config import Config
 from kgtrain.settings.overrides import Overrides
@@ -21,7 +21,7 @@ FEWEST_SEARCH_TRIPLES = 100  # fewer validation triples cannot tell two settings
 
 def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
     """`wanted` holds what the user asked for, over the plain defaults."""
-    family = BACKBONES[wanted.model].family
+    family = family_of(wanted)
     if family == "text":
         return _text(wanted, graph, on_gpu)
     if family == "graph":
@@ -37,7 +37,7 @@ def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
 
 def search_space(config: Config, graph: Graph) -> dict[str, list[float]]:
     """The values to try for each setting, in ascending order. No term that is switched on can get a weight of zero."""
-    family = BACKBONES[config.model].family
+    family = family_of(config)
     if (
         family == "graph"
         and config.search

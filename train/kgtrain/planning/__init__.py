@@ -1,0 +1,1 @@
+"""From options, a recipe and the shape of the graph to one checked config."""
