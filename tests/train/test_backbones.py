@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kgtrain.backbones import BACKBONES, structural
+from kgtrain.backbones import BACKBONES, table
 from kgtrain.batches import Epoch, draw_negatives
 from kgtrain.distances import all_pairs, paired
 from kgtrain.ranking import metrics, rank
@@ -192,7 +192,7 @@ def test_every_meaningful_term_moves_every_backbone(make_model, graph, name, pre
 
 @pytest.mark.parametrize(("name", "reference"), [("adagrad", torch.optim.Adagrad), ("adam", torch.optim.SparseAdam)])
 def test_row_updates_match_torch_and_spare_other_rows(make_model, graph, monkeypatch, name, reference, device):
-    monkeypatch.setattr(structural, "SPARSE_FROM_ROWS", 1)
+    monkeypatch.setattr(table, "SPARSE_FROM_ROWS", 1)
     ours, theirs = (shaken(make_model("complex", loss__kind="sampled", train__optimizer=name)).to(device) for _ in "ab")
     before = ours.backbone.entity.weight.detach().clone()
     optimizer, plain = Optimizer(ours, ours.config.train), reference(theirs.parameters(), 0.1)

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 import kgtrain
 from kgcore.artifact import Artifact
 from kgtrain import team
-from kgtrain.backbones import structural
+from kgtrain.backbones import table
 from kgtrain.batches import Epoch
 from kgtrain.graph import Graph
 from kgtrain.model import Model
@@ -36,13 +36,13 @@ CASES = {
 
 
 def gradients(artifact, case):
-    structural.SPARSE_FROM_ROWS, before = 10, structural.SPARSE_FROM_ROWS
+    table.SPARSE_FROM_ROWS, before = 10, table.SPARSE_FROM_ROWS
     graph = Graph(Artifact(artifact))
     model = Model(config := resolve(CASES[case] | TERMS, graph, False), graph).train()
     attach(model, None)
     (optimizer := Optimizer(model, config.train)).step = lambda rate: None
     loss = loop.train_step(model, optimizer, Epoch(graph, 65, config.train.group, 0, 0).batch(0), 0)
-    structural.SPARSE_FROM_ROWS = before
+    table.SPARSE_FROM_ROWS = before
     found = {name: weight.grad.to_dense() for name, weight in model.named_parameters() if weight.grad is not None}
     return {"loss": loss, **{name: grad.contiguous() for name, grad in found.items()}}
 

@@ -7,11 +7,16 @@ import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
+from transformers import AutoConfig, AutoModel
 
 from kgtrain.batches import Epoch
+from kgtrain.hardware import mixed_precision
 from kgtrain.scorer import Scorer
 from kgtrain.text import encoder as encoder_module
-from kgtrain.text.tokens import entity_text
+from kgtrain.text.encoder import Encoder
+from kgtrain.text.packing import AFTER_PADDING
+from kgtrain.text.pretrained import load_network
+from kgtrain.text.tokens import Inputs, entity_text
 from kgtrain.training.hard_negatives import mine, two_hops_away
 from kgtrain.training.teachers import attach
 from toys import answers, save_tiny_bert
@@ -37,11 +42,20 @@ def phrase_of(graph, relation):
     return "inverse " * (relation % 2) + graph.artifact.relations.table["phrase"][relation // 2].as_py()
 
 
+def padded_states(encoder, **inputs):
+    """By the library's own attention."""
+    ours = encoder.network.config._attn_implementation
+    encoder.network.set_attn_implementation("eager")
+    states = encoder.network(**inputs).last_hidden_state
+    encoder.network.set_attn_implementation(ours)
+    return states
+
+
 def plain(backbone, side, texts, pairs=None):
     inputs = backbone.tokenizer(
         texts, pairs, padding=True, truncation=True, max_length=backbone.text.max_tokens, return_tensors="pt"
     )
-    states = backbone.towers[0][side].network(**inputs).last_hidden_state
+    states = padded_states(backbone.towers[0][side], **inputs)
     mask = inputs["attention_mask"][..., None]
     return F.normalize((states * mask).sum(1) / mask.sum(1), dim=-1)
 
@@ -86,6 +100,29 @@ def test_loss_and_gradients_match_a_plain_padded_pass(make_model, graph, steady,
     loss = model.loss(batch)
     assert_close(loss, expected)
     assert_close(gradients(model, loss), gradients(model, expected), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("architecture", [*AFTER_PADDING, "mpnet"])
+def test_every_architecture_matches_its_padded_pass(architecture, precision, device):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2, "vocab_size": 30}
+    sizes |= {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32, "initializer_range": 0.2}
+    torch.manual_seed(0)
+    network = AutoModel.from_config(AutoConfig.for_model(architecture, **sizes)).to(device)
+    encoder, lengths = Encoder(network, 2, False, network.config.pad_token_id).eval(), np.array([3, 9, 1, 9, 5])
+    assert encoder.packs == (architecture != "mpnet")
+    tokens = np.where(np.arange(9) < lengths[:, None], np.random.default_rng(0).integers(5, 30, (5, 9)), -1)
+    with mixed_precision(torch.device(device), precision):
+        found = encoder(Inputs(tokens.astype(np.int32), lengths, lengths))
+    ids = torch.tensor(tokens, device=device)
+    states = padded_states(encoder, input_ids=ids.where(ids >= 0, encoder.pad), attention_mask=ids >= 0)
+    expected, slack = (
+        F.normalize((states * (ids >= 0)[..., None]).sum(1), dim=-1),
+        1e-4 if precision == "float32" else 0.05,
+    )
+    assert_close(found, expected, atol=slack, rtol=0)
+    ours, theirs = (torch.cat([*map(torch.flatten, gradients(encoder, x[:, 0].sum()))]) for x in (found, expected))
+    assert (ours - theirs).norm() < slack * theirs.norm()
 
 
 def test_gradient_caching_replays_dropout(make_model, graph, monkeypatch):
@@ -135,7 +172,7 @@ def test_anchor_loss_by_hand(make_model, graph, steady):
                 tokenizer.sep_token_id,
             ]
             ids, types = torch.tensor([start.input_ids + end]), torch.tensor([start.token_type_ids + [1] * len(end)])
-            states = backbone.towers[0]["query"].network(input_ids=ids, token_type_ids=types).last_hidden_state
+            states = padded_states(backbone.towers[0]["query"], input_ids=ids, token_type_ids=types)
             vectors.append(F.normalize(states[0].mean(0), dim=0))
         anchored.append(F.normalize(torch.stack(vectors).mean(0), dim=0) if vectors else own)
     loss = model.terms["raa"].loss(backbone, backbone.step(batch))
@@ -152,7 +189,9 @@ def test_distillation_by_hand(make_model, graph, steady):
         tokens, _, second = step.inputs[side]
         ids, present = torch.tensor(tokens).long().clamp(min=0), torch.tensor(tokens >= 0)
         types = (torch.arange(ids.shape[1]) >= torch.tensor(second)[:, None]).long()
-        states = model.backbone.towers[0][side].network(ids, present, types).last_hidden_state
+        states = padded_states(
+            model.backbone.towers[0][side], input_ids=ids, attention_mask=present, token_type_ids=types
+        )
         return [F.normalize((states * pool[..., None]).sum(1), dim=-1) for pool in (present, ids == 4)]
 
     (sq, sq_masked), (st, st_masked), (tq, tq_masked), (tt, tt_masked) = (
@@ -171,12 +210,18 @@ def test_distillation_by_hand(make_model, graph, steady):
 def test_each_distinct_text_is_encoded_once_a_step(make_model, graph):
     model, seen = make_model("simkgc", saca__enabled=True, raa__enabled=True).train(), []
     network = model.backbone.towers[0]["entity"].network
-    network.register_forward_pre_hook(
-        lambda _, args, kwargs: seen.extend(kwargs["input_ids"].tolist()), with_kwargs=True
-    )
+
+    def note(_, args, kwargs):
+        seen.extend(kwargs["input_ids"][0].tensor_split(kwargs["packing"].starts[1:-1].tolist()))
+
+    network.register_forward_pre_hook(note, with_kwargs=True)
     model.loss(Epoch(graph, 200, 1, 0, 0).batch(0))
-    texts = [tuple(token for token in row if token) for row in seen]
+    texts = [tuple(row.tolist()) for row in seen]
     assert len(texts) == len(set(texts)) > 50
+
+
+def test_no_kernel_is_fetched_from_the_hub(encoder):
+    assert not load_network(encoder, None).train().use_kernels
 
 
 def test_users_text_is_never_a_special_token_and_long_text_is_cut(make_model):

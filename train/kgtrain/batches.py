@@ -3,9 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from kgcore.ragged import Array, Ragged
 from kgtrain.graph import Graph
+from kgtrain.hardware import to_device_together
+
+
+class Ids(NamedTuple):
+    """The columns of a batch that its step reads on the device."""
+
+    heads: Tensor
+    relations: Tensor
+    row: Tensor
+    tails: Tensor
 
 
 class Batch(NamedTuple):
@@ -17,6 +29,13 @@ class Batch(NamedTuple):
     rng: np.random.Generator  # for every draw of this step
     number: int  # within the epoch
     progress: float  # the share of training before this step
+    sent: Ids | None = None  # ahead of the step
+
+    def columns(self) -> list[Array]:
+        return [getattr(self, name) for name in Ids._fields]
+
+    def on(self, device: torch.device) -> Ids:
+        return self.sent or Ids(*to_device_together(self.columns(), device))
 
     def triples_of(self, rows: slice) -> slice:
         return slice(*np.searchsorted(self.row, [rows.start, rows.stop]).tolist())
@@ -24,7 +43,7 @@ class Batch(NamedTuple):
     def part(self, rows: slice) -> "Batch":
         triples = self.triples_of(rows)
         queries = {name: getattr(self, name)[rows] for name in ("pairs", "heads", "relations")}
-        return self._replace(**queries, row=self.row[triples] - rows.start, tails=self.tails[triples])
+        return self._replace(**queries, row=self.row[triples] - rows.start, tails=self.tails[triples], sent=None)
 
 
 def steps_per_epoch(graph: Graph, batch: int) -> int:

@@ -145,6 +145,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     run.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
     run.add_argument("--init", metavar="RUN", help="start from an earlier run's weights, matched by id")
     run.add_argument("--tensorboard", action="store_true", help="also write events into RUN/tensorboard")
+    run.add_argument("--compile", action="store_true", help="use torch.compile, which only a long run repays")
 
     tune = on_artifact("tune", _tune, "search for better settings on validation, and write a recipe")
     tune.add_argument("--out", metavar="FILE.toml", help="default: tuned.toml")

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -40,10 +41,19 @@ def mixed_precision(device: torch.device, precision: str) -> AbstractContextMana
     return torch.autocast(device.type, torch.bfloat16, enabled=uses_bfloat16(device, precision))
 
 
+def full_precision(device: torch.device) -> AbstractContextManager:
+    return torch.autocast(device.type, enabled=False)
+
+
 def to_device(array: Array, device: torch.device) -> torch.Tensor:
     """Integers arrive as int64, ready to index with."""
     copy = torch.from_numpy(array.astype(np.int64 if array.dtype.kind in "iu" else array.dtype, order="C"))
     return (copy.pin_memory() if device.type == "cuda" else copy).to(device, non_blocking=True)
+
+
+def to_device_together(arrays: Sequence[Array], device: torch.device) -> Sequence[torch.Tensor]:
+    """Flat arrays of integers, in a single copy."""
+    return to_device(np.concatenate(arrays), device).split([*map(len, arrays)])
 
 
 def total_memory(device: torch.device) -> int:

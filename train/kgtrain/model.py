@@ -37,6 +37,12 @@ class Model(nn.Module):
     def mix_choices(self) -> list[tuple[float, ...]]:
         return list(product(*self._weight_choices()))
 
+    def compile_step(self) -> None:
+        """Shapes change with every batch, so the graphs are dynamic, and CUDA graphs cannot serve."""
+        self.backbone.compile_step()
+        for term in self.terms.values():
+            term.compile_step()
+
     def loss(self, batch: Batch) -> Tensor:
         step = self.backbone.step(batch)
         loss = step.loss * min((term.backbone_share for term in self.terms.values()), default=1)

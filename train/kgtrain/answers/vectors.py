@@ -34,7 +34,7 @@ def export(
         "relations": (relations.append_column("inverse", pa.array(number % 2 == 1)), backbone.all_relations()),
     }
     if isinstance(backbone, Structural) and backbone.other_entity_tables():
-        tables["heads"] = entities, backbone.head_rows(np.arange(entities.num_rows))
+        tables["heads"] = entities, backbone.head_table.weight
     with publish(folder) as draft:
         draft.mkdir()
         for name, (labels, tensor) in tables.items():

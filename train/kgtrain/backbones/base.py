@@ -67,6 +67,9 @@ class Backbone(nn.Module):
     def step(self, batch: Batch) -> Step:
         raise NotImplementedError
 
+    def compile_step(self) -> None:
+        """Hand torch.compile the parts of a step that are made of many small kernels."""
+
     def fuse(self, first: Weights, high: Weights, gamma: float) -> None:
         """Become γ·first + (1 − γ)·high."""
         self.load_state_dict(blend(first, high, gamma))

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from kgcore.ragged import Array
-from kgtrain.backbones.structural import Structural, StructuralStep, Table, complex_product
+from kgtrain.backbones.structural import Structural, StructuralStep, complex_product
+from kgtrain.backbones.table import Table
 from kgtrain.graph import Graph
 from kgtrain.settings.config import Config
 
@@ -19,8 +20,11 @@ class Bilinear(Structural):
     def __init__(self, config: Config, graph: Graph) -> None:
         super().__init__(config, graph)
         self.width = self.parts * config.dim
-        self.entity = Table("entities", torch.randn(graph.entities, self.width).mul_(FIRST_SCALE))
-        self.relation = Table("relations", torch.randn(graph.relations, self.width).mul_(FIRST_SCALE))
+        self.entity = Table("entities", self._small(graph.entities), config.loss.kind == "softmax")
+        self.relation = Table("relations", self._small(graph.relations), config.relation_prediction.weight > 0)
+
+    def _small(self, rows: int) -> Tensor:
+        return torch.randn(rows, self.width).mul_(FIRST_SCALE)
 
     def query(self, head: Tensor, relation: Tensor) -> Tensor:
         return head * relation
@@ -31,7 +35,7 @@ class Bilinear(Structural):
 
     def relation_logits(self, step: StructuralStep) -> tuple[Tensor, Tensor]:
         logits = self.relation_query(step.head.index_select(0, step.row), step.tail) @ self.relation.weight.T
-        return logits, self.tensor(step.batch.relations[step.batch.row])
+        return logits, step.relation_ids[step.row]
 
 
 class DistMult(Bilinear):
@@ -43,10 +47,11 @@ class CP(Bilinear):
 
     def __init__(self, config: Config, graph: Graph) -> None:
         super().__init__(config, graph)
-        self.head = Table("entities", torch.randn(graph.entities, self.width).mul_(FIRST_SCALE))
+        self.head = Table("entities", self._small(graph.entities))
 
-    def head_rows(self, ids: Array) -> Tensor:
-        return self.head(ids)
+    @property
+    def head_table(self) -> Table:
+        return self.head
 
     def other_entity_tables(self) -> list[Callable[[Array], Tensor]]:
         return [self.head]

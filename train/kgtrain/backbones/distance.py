@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kgtrain.backbones.structural import Structural, StructuralStep, Table, complex_product
+from kgtrain.backbones.structural import Structural, StructuralStep, complex_product
+from kgtrain.backbones.table import Table
 from kgtrain.distances import all_pairs, paired
 from kgtrain.graph import Graph
+from kgtrain.hardware import full_precision
 from kgtrain.settings.config import Config
 
 
@@ -22,7 +24,9 @@ class Distance(Structural):
         super().__init__(config, graph)
         self.dim, self.width = config.dim, self.entity_blocks * config.dim
         self.rho = (config.loss.margin + 2) / config.dim
-        self.entity = Table("entities", self._uniform(graph.entities, self.entity_blocks))
+        self.entity = Table(
+            "entities", self._uniform(graph.entities, self.entity_blocks), config.loss.kind == "softmax"
+        )
         self.relation = Table("relations", self._uniform(graph.relations, self.relation_blocks))
 
     def _uniform(self, rows: int, blocks: int) -> Tensor:
@@ -35,6 +39,10 @@ class Distance(Structural):
 
     def distance(self, queries: Tensor, tails: Tensor, every_pair: bool) -> Tensor:
         return (all_pairs if every_pair else paired)(queries, tails, parts=self.parts)
+
+    def compile_step(self) -> None:
+        self.score = torch.compiler.disable(self.score)  # type: ignore[method-assign]  # it has its own kernels
+        super().compile_step()
 
     def score(self, queries: Tensor, candidates: Tensor) -> Tensor:
         return self.config.loss.margin - self.distance(queries, candidates, every_pair=True)
@@ -121,7 +129,7 @@ class HAKE(Distance):
         point, phase, scale = queries.split([self.dim, 2 * self.dim, self.dim], -1)
         modulus, tail_phase = tails.split([self.dim, 2 * self.dim], -1)
         if every_pair:
-            with torch.autocast(queries.device.type, enabled=False):  # the expansion cancels, so it needs float32
+            with full_precision(queries.device):  # the expansion cancels, so it needs float32
                 cross = torch.cat([-2 * point * scale, scale * scale], -1) @ torch.cat([modulus, modulus**2], -1).T
             squared = cross + point.square().sum(-1, keepdim=True)
         else:

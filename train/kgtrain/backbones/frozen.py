@@ -10,6 +10,7 @@ from kgtrain.backbones.base import Step
 from kgtrain.backbones.textual import Textual, in_blocks
 from kgtrain.batches import Batch
 from kgtrain.graph import Graph
+from kgtrain.hardware import full_precision
 from kgtrain.settings.config import Config
 from kgtrain.text.tokens import Inputs
 
@@ -43,7 +44,7 @@ class Frozen(Textual):
 
     @torch.no_grad()
     def _read(self, inputs: Inputs) -> Tensor:
-        with torch.autocast(self.device.type, enabled=False):  # the same vectors in training and after it
+        with full_precision(self.device):  # the same vectors in training and after it
             return self.encoder.eval()(inputs)
 
     def _texts(self, ids: Array) -> Tensor:
@@ -77,4 +78,4 @@ class Frozen(Textual):
         ids, query = self.candidates(batch)[0], self.queries(batch.heads, batch.relations)
         entities = self.entities(ids)
         loss = self.contrast(batch, query, ids, entities)
-        return Step(batch, loss, self.tensor(batch.row), query, entities[: len(batch.tails)])
+        return Step(batch, loss, batch.on(self.device).row, query, entities[: len(batch.tails)])

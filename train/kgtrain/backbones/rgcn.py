@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kgcore.hashing import hash_ids
-from kgcore.ragged import Array, Ragged, group, offsets_of, spans
+from kgcore.ragged import Array, Ragged, group
 from kgcore.schema import SPLITS, Split
 from kgtrain.backbones.base import Backbone, Step
 from kgtrain.batches import Batch
@@ -33,6 +33,16 @@ class Means(NamedTuple):
 
     def of(self, table: Tensor) -> Tensor:
         return F.embedding_bag(self.columns, table, self.starts, mode="sum", per_sample_weights=self.weights)
+
+
+class _Surroundings(NamedTuple):
+    """Some entities, their pairs, and the tails of those."""
+
+    ids: Tensor
+    owners: Tensor  # [pairs]; a place among the ids
+    relations: Tensor  # [pairs]
+    first_tail: Tensor  # [pairs]
+    tails: Tensor
 
 
 class _Averaged(torch.autograd.Function):
@@ -81,13 +91,25 @@ class RGCN(Backbone):
         backward = neighbors.owners()[by_row.values], by_row.offsets[:-1], weights[by_row.values]
         return Means(*map(self.tensor, forward)), Means(*map(self.tensor, backward))
 
+    @cached_property
+    def _row_keys(self) -> tuple[Tensor, Tensor]:
+        """The entity and the relation of each row of the first layer."""
+        graph = self.graph
+        owners = np.append(graph.pair_entity, np.arange(graph.entities))
+        kinds = np.append(graph.pair_relation ^ 1, np.full(graph.entities, graph.relations))
+        return self.tensor(owners), self.tensor(kinds)
+
+    @cached_property
+    def _lessons(self) -> tuple[_Surroundings, Tensor]:
+        ids, labels = self.labelled("train")
+        return self._surroundings(ids), self.tensor(labels)
+
     def all_entities(self) -> Tensor:
         graph = self.graph
         rows: Tensor = self.first
         if self.config.classifier.bases:
-            owners = self.tensor(np.append(graph.pair_entity, np.arange(graph.entities)))
-            kinds = self.tensor(np.append(graph.pair_relation ^ 1, np.full(graph.entities, graph.relations)))
-            rows = (self.coefficients[0, kinds, :, None] * self.first.index_select(0, owners)).sum(1)
+            owners, kinds = self._row_keys
+            rows = (self.coefficients[0].index_select(0, kinds)[..., None] * rows.index_select(0, owners)).sum(1)
         of_pairs, own = rows.split([len(graph.pair_entity), graph.entities])
         return _Averaged.apply(of_pairs, *self._readers) + own
 
@@ -103,13 +125,20 @@ class RGCN(Backbone):
 
     def class_logits(self, hidden: Tensor, ids: Array) -> Tensor:
         """[ids, classes], from every entity's vector."""
-        graph, weights, active = self.graph, self._second_layer(), hidden.relu()
-        first = offsets_of(np.bincount(graph.pair_entity, minlength=graph.entities))
-        pairs = spans(np.arange(len(graph.pair_entity)), first[ids], np.diff(first)[ids])
+        return self._logits(hidden, self._surroundings(ids))
+
+    def _surroundings(self, ids: Array) -> _Surroundings:
+        graph = self.graph
+        pairs = Ragged(graph.adjacency.first_pair, np.arange(len(graph.pair_entity))).take(ids)
         tails = graph.anchors.take(pairs.values)
-        means = F.embedding_bag(self.tensor(tails.values), active, self.tensor(tails.offsets[:-1]), mode="mean")
-        heard = (means[:, None] @ weights.index_select(0, self.tensor(graph.pair_relation[pairs.values])))[:, 0]
-        return (active[self.tensor(ids)] @ weights[-1]).index_add(0, self.tensor(pairs.owners()), heard)
+        columns = ids, pairs.owners(), graph.pair_relation[pairs.values], tails.offsets[:-1], tails.values
+        return _Surroundings(*map(self.tensor, columns))
+
+    def _logits(self, hidden: Tensor, around: _Surroundings) -> Tensor:
+        weights, active = self._second_layer(), hidden.relu()
+        means = F.embedding_bag(around.tails, active, around.first_tail, mode="mean")
+        heard = (means[:, None] @ weights.index_select(0, around.relations))[:, 0]
+        return (active.index_select(0, around.ids) @ weights[-1]).index_add(0, around.owners, heard)
 
     def labelled(self, split: Split) -> tuple[Array, Array]:
         """Entities and their classes. With `classifier.fold`, that fifth of the training labels is the validation."""
@@ -122,8 +151,8 @@ class RGCN(Backbone):
 
     def step(self, batch: Batch) -> Step:
         hidden = self._hidden = self.all_entities()
-        ids, labels = self.labelled("train")
-        loss = self.label_loss(self.class_logits(hidden, ids), self.tensor(labels), batch.progress)
+        around, labels = self._lessons
+        loss = self.label_loss(self._logits(hidden, around), labels, batch.progress)
         if weight := self.config.classifier.penalty:
             loss = loss + weight * self.penalty()
         batch = batch.part(slice(0, SUBJECTS))

@@ -57,6 +57,10 @@ class SimKGC(Textual):
     def _encoders(self) -> list[Encoder]:
         return [encoder for tower in self.towers for encoder in tower.children() if isinstance(encoder, Encoder)]
 
+    def compile_step(self) -> None:
+        for encoder in self._encoders():
+            encoder.compile_layers()
+
     def pool_masked_positions(self, wanted: bool) -> None:
         for encoder in self._encoders():
             encoder.mask = self.tokenizer.mask_token_id if wanted else None
@@ -91,7 +95,7 @@ class SimKGC(Textual):
         loss = self.contrast(batch, query, ids, entities)
 
         inputs["entity"], outputs["entity"] = inputs["entity"].take(np.arange(size)), outputs["entity"][:size]
-        return TextStep(batch, loss, self.tensor(batch.row), query, entities[:size], inputs, outputs)
+        return TextStep(batch, loss, batch.on(self.device).row, query, entities[:size], inputs, outputs)
 
     def fuse(self, first: Weights, high: Weights, gamma: float) -> None:
         """Encoders cannot be averaged, so both pairs stay and their output vectors are."""

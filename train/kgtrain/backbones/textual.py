@@ -15,6 +15,7 @@ from kgcore.ragged import Array
 from kgtrain.backbones.base import Backbone
 from kgtrain.batches import Batch
 from kgtrain.graph import Graph
+from kgtrain.hardware import full_precision
 from kgtrain.losses import info_nce
 from kgtrain.settings.config import Config
 from kgtrain.text.encoder import Encoder
@@ -70,7 +71,7 @@ class Textual(Backbone):
         return self.log_scale.exp().item()
 
     def logits(self, queries: Tensor, candidates: Tensor) -> Tensor:
-        with torch.autocast(queries.device.type, enabled=False):  # 1 / τ would magnify bfloat16's rounding
+        with full_precision(queries.device):  # 1 / τ would magnify bfloat16's rounding
             cosines = self.score(queries, candidates)
         return (cosines - self.text.margin * torch.eye(*cosines.shape, device=cosines.device)) * self.log_scale.exp()
 
@@ -117,9 +118,14 @@ class RecentTails(nn.Module):
         self.register_buffer("ids", torch.full((size,), -1))
         self.register_buffer("vectors", torch.zeros(size, width))
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "RecentTails":
+        """Only the vectors move to a device. Reading the ids back from one would make the host wait."""
+        self.vectors = fn(self.vectors)
+        return self
+
     def exchange(self, ids: Array, vectors: Tensor) -> tuple[Array, Tensor]:
         """Return what is held, and take in the new batch."""
-        held_ids, held = self.ids.cpu(), self.vectors
+        held_ids, held = self.ids, self.vectors
         self.ids = torch.cat([torch.tensor(ids), held_ids])[: len(held)]
         self.vectors = torch.cat([vectors.detach(), held])[: len(held)]
         return held_ids.numpy(), held

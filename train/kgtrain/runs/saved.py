@@ -10,7 +10,7 @@ from kgcore.artifact import Artifact
 from kgcore.errors import KGError
 from kgcore.ragged import Array
 from kgtrain.backbones import family_of
-from kgtrain.backbones.structural import tables_of
+from kgtrain.backbones.table import tables_of
 from kgtrain.graph import Graph
 from kgtrain.model import Model
 from kgtrain.runs.record import VECTORS, WEIGHTS, checked, read_run_record

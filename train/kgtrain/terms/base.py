@@ -24,6 +24,9 @@ class Term(nn.Module):
     def is_on(config: Config) -> bool:
         raise NotImplementedError
 
+    def compile_step(self) -> None:
+        """As the backbone's."""
+
     def loss(self, backbone: Backbone, step: Step) -> Tensor | float:
         """Already weighted."""
         return 0.0

@@ -1,8 +1,8 @@
 """The regularisers of structural models: N3, DURA and relation prediction. Each is a mean over the batch's triples."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -39,9 +39,14 @@ class _CubedNorms(torch.autograd.Function):
         return (vectors.unflatten(1, (-1, moduli.shape[1])) * slope[:, None]).flatten(1), None
 
 
-class N3(Term):
-    refusals: ClassVar = NO_TABLES
+class Penalty(Term):
+    refusals: ClassVar[Mapping[str, str]] = NO_TABLES
 
+    def compile_step(self) -> None:
+        self.loss = torch.compile(self.loss, dynamic=True)  # type: ignore[method-assign]
+
+
+class N3(Penalty):
     @staticmethod
     def is_on(config: Config) -> bool:
         return config.n3.weight > 0
@@ -49,13 +54,12 @@ class N3(Term):
     def loss(self, backbone: Backbone, step: Step) -> Tensor:
         assert isinstance(backbone, Structural) and isinstance(step, StructuralStep)
         of_rows, of_triples = backbone.factors(step)
-        uses = backbone.tensor(np.bincount(step.batch.row).astype(np.float32))
-        sums = [(_CubedNorms.apply(factor, backbone.parts) * uses).sum() for factor in of_rows]
+        sums = [_CubedNorms.apply(factor, backbone.parts).index_select(0, step.row).sum() for factor in of_rows]
         sums += [_CubedNorms.apply(factor, backbone.parts).sum() for factor in of_triples]
         return torch.stack(sums).sum() * (backbone.config.n3.weight / len(step.row))
 
 
-class Dura(Term):
+class Dura(Penalty):
     refusals: ClassVar = {
         **NO_TABLES,
         "distance": "it is what turns a dot product into a distance, and this model is a distance already",
@@ -74,9 +78,7 @@ class Dura(Term):
         return (ends * factor).sum() * (config.weight / len(step.row))
 
 
-class RelationPrediction(Term):
-    refusals: ClassVar = NO_TABLES
-
+class RelationPrediction(Penalty):
     @staticmethod
     def is_on(config: Config) -> bool:
         return config.relation_prediction.weight > 0

@@ -12,7 +12,7 @@ from kgcore.ragged import Array
 from kgtrain.anchors import draw_anchors
 from kgtrain.backbones.base import Backbone, Step
 from kgtrain.backbones.simkgc import SimKGC
-from kgtrain.backbones.structural import Table
+from kgtrain.backbones.table import Table
 from kgtrain.losses import info_nce
 from kgtrain.settings.config import Config
 from kgtrain.terms.base import Term

@@ -14,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from kgcore.ragged import Array
 from kgtrain import team
 from kgtrain.hardware import to_device
+from kgtrain.text.packing import Packing, packed_states, switch_to_packed
+from kgtrain.text.pretrained import layer_stack
 from kgtrain.text.tokens import Inputs
 
 # A CPU is fastest while a chunk's activations fit its cache; a GPU needs large chunks to hide its launches.
@@ -37,7 +39,7 @@ class Encoder(nn.Module):
     def __init__(self, network: Any, layers: int, has_segments: bool, pad: int) -> None:
         super().__init__()
         self.network, self.layers = network, layers
-        self.has_segments, self.pad = has_segments, pad
+        self.has_segments, self.pad, self.packs = has_segments, pad, switch_to_packed(network)
         self.mask: int | None = None  # given a mask token, each vector is followed by the mean state at its positions
         self.start_step(None)
 
@@ -46,6 +48,11 @@ class Encoder(nn.Module):
         self.allowance = allowance
         self._row_of_input: dict[bytes, int] = {}
         self._vectors: list[Tensor] = []
+
+    def compile_layers(self) -> None:
+        """They are all alike, so one graph serves."""
+        for layer in layer_stack(self.network, self.layers) or ():
+            layer.compile(dynamic=True)
 
     def forward(self, inputs: Inputs) -> Tensor:
         """Unit vectors [inputs, width]. An input that this step has already seen is not encoded again."""
@@ -64,24 +71,27 @@ class Encoder(nn.Module):
         for chunk in _chunks(inputs, team.mine(dealt), CHUNK_TOKENS.get(device.type, CHUNK_TOKENS["cpu"])):
             longest = int(chunk.lengths[0])
             tokens, second = to_device(chunk.tokens[:, :longest], device), to_device(chunk.second, device)
-            padded = bool(chunk.lengths[-1] < longest)
+            packing = Packing.of(chunk.lengths, device) if self.packs else None
             # Gradient caching: past the allowance, a chunk keeps only its output and is encoded again going backward.
             if torch.is_grad_enabled() and self.allowance and not self.allowance.take(self._memory(*tokens.shape)):
-                vectors.append(checkpoint(self._encode, tokens, second, padded, use_reentrant=False))
+                vectors.append(checkpoint(self._encode, tokens, second, packing, use_reentrant=False))
             else:
-                vectors.append(self._encode(tokens, second, padded))
+                vectors.append(self._encode(tokens, second, packing))
         if vectors:
             self._vectors.append(team.gather(torch.cat(vectors), [*map(len, dealt)]))
         rows = np.array([self._row_of_input[key] for key in keys])
         return torch.cat(self._vectors).index_select(0, to_device(rows, device))
 
-    def _encode(self, tokens: Tensor, second: Tensor, padded: bool) -> Tensor:
+    def _encode(self, tokens: Tensor, second: Tensor, packing: Packing | None) -> Tensor:
         present = tokens >= 0
-        options = {"attention_mask": present} if padded else {}
+        inputs = {"input_ids": tokens.where(present, self.pad)}
         if self.has_segments:
-            options["token_type_ids"] = (torch.arange(tokens.shape[1], device=tokens.device) >= second[:, None]).long()
+            inputs["token_type_ids"] = (torch.arange(tokens.shape[1], device=tokens.device) >= second[:, None]).long()
         with sdpa_kernel(ATTENTION_KERNELS):
-            states = self.network(input_ids=tokens.where(present, self.pad), **options).last_hidden_state.float()
+            if packing is None:
+                states = self.network(**inputs, attention_mask=present).last_hidden_state.float()
+            else:
+                states = packed_states(self.network, inputs, packing).float()
         pools = [present] if self.mask is None else [present, tokens == self.mask]
         return torch.cat([F.normalize((states * pool[..., None]).sum(1), dim=-1) for pool in pools], -1)
 

@@ -53,19 +53,23 @@ def load_network(name: str, layers: int | None) -> nn.Module:
         options = {"dtype": "float32", "trust_remote_code": False}
         if Path(name, WEIGHTLESS_MARK).exists():
             network = transformers.AutoModel.from_config(architecture, **options)
-        else:
-            network = transformers.AutoModel.from_pretrained(name, use_safetensors=True, **options)
+        else:  # by default it may fetch compiled kernels from the hub
+            network = transformers.AutoModel.from_pretrained(name, use_safetensors=True, use_kernels=False, **options)
     if getattr(network, "pooler", None) is not None:
         network.pooler = None
     depth = architecture.num_hidden_layers
     if layers is not None and layers != depth:
-        stack = next((m for m in network.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), None)
+        stack = layer_stack(network, depth)
         if layers > depth or stack is None:
             raise KGError(f"{name} has {depth} layers, and cannot be cut to {layers}. Change text.layers.")
         kept = {(2 * position + 1) * depth // (2 * layers) for position in range(layers)}
         for index in sorted(set(range(depth)) - kept, reverse=True):
             del stack[index]
     return network
+
+
+def layer_stack(network: nn.Module, depth: int) -> nn.ModuleList | None:
+    return next((part for part in network.modules() if isinstance(part, nn.ModuleList) and len(part) == depth), None)
 
 
 def pmd_stages(encoder: str) -> list[tuple[int, float]]:

@@ -42,6 +42,7 @@ class Job:
     device: torch.device
     resume: bool
     tensorboard: bool
+    compile: bool
     recipe_run: Path | None
     init: Run | None  # applied to this graph
 
@@ -108,6 +109,8 @@ def _train(job: Job, record: Record, fresh: bool) -> None:
             carry_out(replace(lesson, resume=True, recipe_run=None))
         teacher = Run(config.text.teacher or folder / "teacher", graph.artifact, str(job.device)).scorer
     attach(model.to(job.device), teacher)
+    if job.compile:
+        model.compile_step()
     _announce(model, job)
     with closing(Journal(folder, job.tensorboard)) as journal:
         outcome = train(model, Checkpoints(folder / "checkpoints"), journal)

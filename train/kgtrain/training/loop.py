@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 import torch
 
 from kgcore.errors import Diverged
 from kgtrain import team
-from kgtrain.batches import Batch, Epoch, steps_per_epoch
+from kgtrain.batches import Batch, steps_per_epoch
 from kgtrain.hardware import keep_freed_memory, mixed_precision
 from kgtrain.model import Model
 from kgtrain.runs.checkpoints import START, Checkpoints, Position
@@ -16,6 +17,7 @@ from kgtrain.runs.history import Validation
 from kgtrain.settings.phases import Phase
 from kgtrain.tensor_files import under
 from kgtrain.terms.saca import Saca
+from kgtrain.training.feeding import feed
 from kgtrain.training.monitor import Monitor, stop_requests
 from kgtrain.training.optimizer import Optimizer, rate_at
 from kgtrain.training.validation import validate
@@ -60,16 +62,15 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
     with (
         stop_requests() as stop,
         Monitor(phase.name, position.step, last_step, graph.edges / per_epoch, trial, metric) as monitor,
+        closing(feed(graph, model.config, range(position.step, last_step), model.backbone.device)) as batches,
     ):
         while position.step < last_step and position.since_best < config.patience:
             number, first = divmod(position.step, per_epoch)
-            epoch = Epoch(graph, config.batch, config.group, model.config.seed, number)
             total = torch.tensor(position.epoch_loss if first else 0.0, device=model.backbone.device)
             looked = saved = time.monotonic()
             model.train()
             for index in range(first, per_epoch):
-                batch = epoch.batch(index, position.step / steps)
-                total += train_step(model, optimizer, batch, rate_at(config, position.step, steps))
+                total += train_step(model, optimizer, next(batches), rate_at(config, position.step, steps))
                 position.step += 1
                 ending, now = index + 1 == per_epoch, time.monotonic()
                 stopping, overdue = team.anyone(stop.is_set(), now - saved > SECONDS_BETWEEN_CHECKPOINTS)

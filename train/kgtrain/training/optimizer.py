@@ -5,11 +5,10 @@ from torch import Tensor, nn
 from torch.optim.adagrad import adagrad
 from torch.optim.adam import adam
 
-from kgtrain.backbones.structural import tables_of
+from kgtrain.backbones.table import tables_of
 from kgtrain.settings.config import TrainConfig
 
 SLOTS = {"adagrad": ["squares"], "adam": ["mean", "squares"]}
-MOST_SCRATCH = 2**26
 
 
 def rate_at(config: TrainConfig, step: int, steps: int) -> float:
@@ -21,16 +20,19 @@ def rate_at(config: TrainConfig, step: int, steps: int) -> float:
     return config.rate / (10 if config.schedule == "drop" and 2 * step >= steps else 1)
 
 
-def _touched_rows(grad: Tensor, distinct: bool) -> tuple[Tensor, Tensor]:
-    """The rows of a sparse gradient, each with its whole sum."""
-    if grad.is_cuda and not distinct and grad.numel() <= MOST_SCRATCH:
-        # Counting distinct rows would make the host wait for the GPU. Repeats of a row all write the same result.
-        rows = grad._indices()[0]
-        return rows, torch.zeros(grad.shape, device=grad.device).index_add_(0, rows, grad._values()).index_select(
-            0, rows
-        )
-    grad = grad.coalesce()
-    return grad.indices()[0], grad.values()
+def _touched_rows(grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows of a sparse gradient, each with its whole sum; and numbers whose norm is the gradient's."""
+    if grad.is_cpu:
+        grad = grad.coalesce()
+        return grad.indices()[0], grad.values(), grad.values()
+    return summed_with_repeats(grad._indices()[0], grad._values())
+
+
+def summed_with_repeats(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Counting distinct rows would make the host wait for the device. So repeats stay, and all write one result."""
+    slot = torch.searchsorted(rows.sort().values, rows)
+    sums = torch.zeros_like(values).index_add_(0, slot, values)
+    return rows, sums.index_select(0, slot), sums
 
 
 class Optimizer:
@@ -46,21 +48,24 @@ class Optimizer:
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Update every parameter that has a gradient, and clear the gradients."""
-        updates, scattered = [], []
+        updates, scattered, measured = [], [], []
         for name, parameter in self.parameters.items():
             grad, parameter.grad = parameter.grad, None
             if grad is None:
                 continue
             tensors = [parameter, *(self.state[f"{slot}/{name}"] for slot in SLOTS[self.config.optimizer])]
             if grad.is_sparse and name in self.tables:
-                rows, grad = _touched_rows(grad, distinct=self.config.clip > 0)
+                rows, grad, once = _touched_rows(grad)
                 touched = [tensor.index_select(0, rows) for tensor in tensors]
                 scattered += [(tensor, rows, part) for tensor, part in zip(tensors, touched)]
                 tensors = touched
-            updates.append((grad.to_dense().contiguous(), self.state[f"step/{name}"], *tensors))
+            else:
+                grad = once = grad.to_dense()
+            measured.append(once)
+            updates.append((grad.contiguous(), self.state[f"step/{name}"], *tensors))
         grads, steps, weights, *slots = map(list, zip(*updates))
         if self.config.clip:
-            norm = torch.nn.utils.get_total_norm(grads)
+            norm = torch.nn.utils.get_total_norm(measured)
             torch._foreach_mul_(grads, (self.config.clip / (norm + 1e-6)).clamp(max=1))
         self._update(weights, grads, slots, steps, rate)
         for tensor, rows, part in scattered:

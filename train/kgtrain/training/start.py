@@ -41,10 +41,12 @@ def run(
     resume: bool = False,
     init: str | Path | None = None,
     tensorboard: bool = False,
+    compile: bool = False,
 ) -> Run:
     """Train a model. The named options win over `settings`, those over the `recipe`, and that over the defaults.
 
     `artifact` is a folder, or STORE/NAME. `init` is an earlier run to start from; it is also the default recipe.
+    `compile` runs the step through torch.compile, which only a long run repays.
     """
     recipe = init if recipe is None else recipe
     place, graph = choose_device(device), Graph(open_artifact(artifact))
@@ -61,7 +63,7 @@ def run(
         config = apply(config, {key: asked[key] for key in local})
     folder = Path(out) if out is not None else _default_folder(graph.artifact, config, resume)
     try:
-        carry_out(Job(folder, config, asked, graph, place, resume, tensorboard, earlier_run(recipe), earlier))
+        carry_out(Job(folder, config, asked, graph, place, resume, tensorboard, compile, earlier_run(recipe), earlier))
     except KeyboardInterrupt:
         if (folder / RECORD).exists():
             log.warning("Stopped. To go on, add: --out %s --resume", folder)

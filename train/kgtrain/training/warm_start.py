@@ -6,7 +6,7 @@ import numpy as np
 
 from kgcore.artifact import Triples, concatenate
 from kgcore.errors import KGError
-from kgtrain.backbones.structural import tables_of
+from kgtrain.backbones.table import tables_of
 from kgtrain.model import Model
 from kgtrain.runs.run import Run
 from kgtrain.settings.phases import phases_of
