@@ -1,166 +1,289 @@
-"""Every feature through the command and through Python, beside what this machine could do at best.
+"""Every feature through the command and through Python, with peak memory, beside its peer or this machine's limit.
 
-A limit counts only the work that cannot be avoided: the matrix products at this machine's measured rate, or the bytes
-hashed and copied. A command's limit adds the time to import its heaviest library. build.py, pykeen_side_by_side.py and
-text_speed.py compare with other tools.
+A ratio is our time over the limit's, so lower is better. A command's limit adds the import of torch, or of pyarrow.
+A command is timed at its first use, and a function once the run is open and has answered.
 """
 
 import argparse
-import hashlib
 import itertools
-import shutil
-import subprocess
-import sys
+import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
-import torch
+import polars as pl
 
+import build
+import generate
 import kgprep
 import kgtrain
 from kgcore.artifact import Artifact, pair_key
+from kgcore.schema import VIEWS
+from kgtrain.answers.missing import likely_heads
 from kgtrain.answers.output import fact_columns
-from kgtrain.graph import Graph
-from measure import command, header, row, seconds
+from limits import Machine
+from measure import command, header, in_own_process, row, seconds
+from text_speed import MINILM
 
-GRAPHS = ["litwd1k-wikidata5m-layout", "codex-m"]
+GRAPHS = ["litwd1k-wikidata5m-layout", "wiki27k", "generated"]
 ONE_EPOCH = {"train.epochs": 1, "search": False, "ranker.enabled": False}
+MOST_ENTRIES = 3e8  # in a matrix for similaripy
+SHORTLIST = 104
 
 
-def machine(scratch):
-    """Seconds for a floating-point operation, a hashed byte, a copied byte and a byte read from memory."""
-    a, b, content = torch.randn(2048, 512), torch.randn(512, 8192), bytes(2**27)
-    Path(scratch, "bytes").write_bytes(content)
-    table = torch.randn(2**23)
-    return (
-        seconds(lambda: a @ b, 7) / (2 * 2048 * 512 * 8192),
-        seconds(lambda: hashlib.sha256(content), 3) / len(content),
-        seconds(lambda: shutil.copyfile(f"{scratch}/bytes", f"{scratch}/copy"), 3) / len(content),
-        seconds(table.sum, 7) / (4 * len(table)),
+class Feature(NamedTuple):
+    name: str
+    line: list
+    call: Callable
+    limit: Callable  # worked out after the timing
+    bound: str
+
+
+def options(settings):
+    return [
+        f"--set={key}={str(value).lower() if isinstance(value, bool) else value}" for key, value in settings.items()
+    ]
+
+
+def distinct(heads, relations):
+    return len(np.unique(pair_key(heads, relations)))
+
+
+def similaripy_time(path):
+    """For the four views' peers alone, from matrices that it is handed."""
+    views = Artifact(path).manifest.views
+    if max(view.subjects * view.mean_context for view in views.values()) > MOST_ENTRIES:
+        return 0
+    return sum(in_own_process(build.theirs, path, view, 0.05) for view in VIEWS)
+
+
+def preparing(source, path, fresh, machine):
+    arguments = [part for key, value in source.items() for part in (f"--{key.replace('_', '-')}", value)]
+    line, store = ["kgprep", "build", *arguments, "--out", path], fresh()
+    yield Feature(
+        "build", line, lambda: kgprep.build(**source, out=fresh()), lambda: similaripy_time(path), "similaripy"
     )
 
+    artifact = Artifact(path)
+    size, entity = sum(map(len, artifact.files.values())), artifact.entities.ids[0]
+    hashing, writing = size * machine.hashed, size * machine.written
+    yield Feature("build, unchanged", line, lambda: kgprep.build(**source, out=path), lambda: hashing, "hashing")
+    for name, arguments, call, limit, bound in [
+        ("inspect", [path], lambda: kgprep.inspect(path), 0, "start-up"),
+        ("neighbors", [path, entity], lambda: kgprep.neighbors(path, entity), 0, "start-up"),
+        ("verify", [path], lambda: kgprep.verify(path), 2 * hashing, "hashing"),
+        (
+            "push",
+            [path, store, "--name", "g"],
+            lambda: kgprep.push(path, fresh()),
+            hashing + writing,
+            "hashing, writing",
+        ),
+        ("list", [store], lambda: kgprep.list_store(store), 0, "start-up"),
+        (
+            "pull",
+            [store, "g", "--out", fresh()],
+            lambda: kgprep.pull(store, "g", out=fresh()),
+            2 * hashing + writing,
+            "hashing, writing",
+        ),
+    ]:
+        yield Feature(name, ["kgprep", name, *arguments], call, lambda limit=limit: limit, bound)
 
-def import_time(module):
-    return seconds(lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True), 3)
+
+def training(name, path, settings, out, fresh):
+    line = ["kgtrain", "run", path, *options(settings), "--out", out]
+    return name, line, lambda: kgtrain.run(path, settings=settings, out=fresh())
 
 
-def distinct_queries(triples):
-    return len(np.unique(pair_key(*triples.with_inverses()[:2])))
+def structural(path, bare, ranked, fresh, machine):
+    def epoch(dim):
+        run = kgtrain.Run(bare)
+        config, graph = run.record.config, run.graph
+        rows = int((-(-graph.anchors.lengths // config.train.group)).sum())
+        candidates = graph.entities if config.loss.kind == "softmax" else config.loss.negatives
+        checked = min(distinct(*graph.held_out("valid").with_inverses()[:2]), config.train.validation_queries)
+        return 4 * (dim or config.dim) * (3 * rows * candidates + checked * graph.entities) * machine.flop
 
-
-def features(dataset, scratch, rates):
-    """Each as its name, its command, its Python call, its limit in seconds and what sets that limit."""
-    flop, hashed, copied, read = rates
-    fresh = (Path(scratch, f"{dataset}-{number}") for number in itertools.count())
-    path, store, bare, ranked = itertools.islice(fresh, 4)
-
-    def build(out):
-        return kgprep.build(dataset=dataset, out=out)
-
-    yield (
-        "build",
-        ["kgprep", "build", "--dataset", dataset, "--out", path],
-        lambda: build(next(fresh)),
-        None,
-        "build.py",
-    )
-    graph = Graph(artifact := Artifact(path))
-    size, entity, relation = sum(map(len, artifact.files.values())), artifact.entities.ids[0], artifact.relations.ids[0]
-    again = ["kgprep", "build", "--dataset", dataset, "--out", path]
-    yield "build, unchanged", again, lambda: build(path), size * hashed, "hashing"
-    yield "inspect", ["kgprep", "inspect", path], lambda: kgprep.inspect(path), 0, "start-up"
-    yield "neighbors", ["kgprep", "neighbors", path, entity], lambda: kgprep.neighbors(path, entity), 0, "start-up"
-    yield "verify", ["kgprep", "verify", path], lambda: kgprep.verify(path), 2 * size * hashed, "hashing twice"
-    moving = size * (hashed + copied), "hashing, copying"
-    yield "push", ["kgprep", "push", path, store, "--name", "g"], lambda: kgprep.push(path, next(fresh)), *moving
-    yield (
-        "pull",
-        ["kgprep", "pull", store, "g", "--out", next(fresh)],
-        lambda: kgprep.pull(store, "g", out=next(fresh)),
-        *moving,
-    )
-
-    settings = [f"--set={key}={str(value).lower()}" for key, value in ONE_EPOCH.items()]
-    config = kgtrain.run(path, settings=ONE_EPOCH, out=bare).record.config
-    a_query = 2 * (width := 2 * config.dim) * graph.entities * flop
-    valid, test = artifact.triples("valid"), artifact.triples("test")
-    rows = int((-(-graph.anchors.lengths // config.train.group)).sum())
-    candidates = 1 if config.loss.kind == "softmax" else config.loss.negatives / graph.entities
-    epoch = a_query * (3 * rows * candidates + min(distinct_queries(valid), config.train.validation_queries))
-    training = ["kgtrain", "run", path, *settings, "--out", next(fresh)]
-    yield "run, one epoch", training, lambda: kgtrain.run(path, settings=ONE_EPOCH, out=next(fresh)), epoch, "products"
-    fusing = ["kgtrain", "fuse", bare, "--out", ranked]
-    yield "fuse", fusing, lambda: kgtrain.fuse([bare], next(fresh)), a_query * distinct_queries(valid), "products"
-
-    run, plain, ranking = kgtrain.Run(ranked), kgtrain.Run(bare), (a_query * distinct_queries(test), "products")
-    yield "evaluate, bare", ["kgtrain", "evaluate", bare], lambda: kgtrain.evaluate(plain), *ranking
-    yield "evaluate", ["kgtrain", "evaluate", ranked], lambda: kgtrain.evaluate(run), *ranking
-    one_pass = 4 * width * graph.entities * read, "reading the vectors"
-    asked = ["kgtrain", "predict", ranked, "--head", entity, "--relation", relation, "--explain"]
-    heads = iter(artifact.entities.ids)
-    yield (
-        "predict --explain",
-        asked,
-        lambda: kgtrain.predict(run, head=next(heads), relation=relation, explain=True),
-        *one_pass,
-    )
-    yield "nearest", ["kgtrain", "nearest", ranked, entity], lambda: kgtrain.nearest(run, entity), *one_pass
-
-    some = test.take(np.random.default_rng(0).permutation(test.size)[:1000])
-    facts = pa.table(fact_columns(artifact, *some)).select(["head", "relation", "tail"])
-    pq.write_table(facts, triples := f"{next(fresh)}.parquet")
-    pq.write_table(facts.select(["head", "relation"]), queries := f"{next(fresh)}.parquet")
-    asked = ["kgtrain", "predict", ranked, "--queries", queries]
-    yield (
-        "predict, 1,000 queries",
-        asked,
-        lambda: kgtrain.predict_queries(run, queries),
-        a_query * some.size,
+    yield Feature(*training("run, one epoch", path, ONE_EPOCH, bare, fresh), lambda: epoch(None), "products")
+    narrow = ONE_EPOCH | {"dim": 64}
+    yield Feature(
+        "tune, one trial",
+        ["kgtrain", "tune", path, *options(narrow), "--trials", 1, "--out", fresh(".toml")],
+        lambda: kgtrain.tune(path, fresh(".toml"), settings=narrow, trials=1),
+        lambda: epoch(64),
         "products",
     )
-    asked, askers = ["kgtrain", "predict", ranked, "--relation", relation], graph.pairs_of_relation.lengths[0]
-    yield "predict, a relation", asked, lambda: kgtrain.missing_facts(run, relation), a_query * askers, "products"
-    scoring = a_query * distinct_queries(some), "products"
-    yield "score, 1,000 triples", ["kgtrain", "score", ranked, triples], lambda: kgtrain.score(run, triples), *scoring
-    writing = 8 * width * graph.entities * copied, "writing"
-    yield (
-        "export",
-        ["kgtrain", "export", ranked, "--out", next(fresh)],
-        lambda: kgtrain.export(run, next(fresh)),
-        *writing,
+
+    def fuse():
+        kgtrain.fuse([bare], fresh())
+
+    yield Feature(
+        "fuse", ["kgtrain", "fuse", bare, "--out", ranked], fuse, lambda: machine.products_of(fuse), "products"
     )
-    reporting = ["kgtrain", "report", ranked, "--out", f"{next(fresh)}.html"]
-    yield "report", reporting, lambda: kgtrain.report([run], f"{next(fresh)}.html"), 2 * ranking[0], "products"
+
+
+def answering(bare, ranked, fresh, machine):
+    run, plain = kgtrain.Run(ranked), kgtrain.Run(bare)
+    artifact, graph, numbers = run.artifact, run.graph, run.scorer.entities.numel()
+    entity, relation = artifact.entities.ids[0], artifact.relations.ids[0]
+    network = run.ranker.network
+    scoring, weighing = 2 * numbers * machine.flop, 2 * SHORTLIST * (network.first.numel() + network.second.numel())
+    query = scoring + weighing * machine.flop
+
+    test = artifact.triples("test")
+    held, some = distinct(*test.with_inverses()[:2]), test.take(np.random.default_rng(0).permutation(test.size)[:1000])
+    facts = pl.DataFrame(fact_columns(artifact, *some))
+    facts.select("head", "relation", "tail").write_parquet(triples := fresh(".parquet"))
+    facts.select("head", "relation").write_parquet(queries := fresh(".parquet"))
+    heads, one_pass = itertools.cycle(artifact.entities.ids), machine.reading(numbers)
+    asking = ["--head", entity, "--relation", relation]
+
+    def ask(**more):
+        return kgtrain.predict(run, head=next(heads), relation=relation, **more)
+
+    for name, arguments, call, limit in [
+        ("evaluate, bare", [bare], lambda: kgtrain.evaluate(plain), held * scoring),
+        ("evaluate", [ranked], lambda: kgtrain.evaluate(run), held * query),
+        ("compare", [ranked, bare], lambda: kgtrain.compare(run, plain), held * (query + scoring)),
+        ("analyze", [ranked], lambda: kgtrain.analyze(run), held * (query + scoring)),
+        (
+            "report",
+            [ranked, "--out", fresh(".html")],
+            lambda: kgtrain.report([run], fresh(".html")),
+            held * (query + scoring),
+        ),
+        (
+            "score, 1,000 triples",
+            [ranked, triples],
+            lambda: kgtrain.score(run, triples),
+            distinct(*some.with_inverses()[:2]) * query,
+        ),
+        (
+            "predict, 1,000 queries",
+            [ranked, "--queries", queries],
+            lambda: kgtrain.predict_queries(run, queries),
+            some.size * query,
+        ),
+        (
+            "predict, a relation",
+            [ranked, *asking[2:]],
+            lambda: kgtrain.missing_facts(run, relation),
+            len(likely_heads(graph, 0)) * query,
+        ),
+    ]:
+        yield Feature(
+            name, ["kgtrain", name.partition(",")[0], *arguments], call, lambda limit=limit: limit, "products"
+        )
+    for name, arguments, call in [
+        ("predict, one query", asking, ask),
+        ("predict, explained", [*asking, "--explain"], lambda: ask(explain=True)),
+        ("nearest", [entity], lambda: kgtrain.nearest(run, next(heads))),
+    ]:
+        line = ["kgtrain", name.partition(",")[0], ranked, *arguments]
+        yield Feature(name, line, call, lambda: one_pass, "reading")
+    line = ["kgtrain", "export", ranked, "--out", fresh()]
+    yield Feature(
+        "export", line, lambda: kgtrain.export(run, fresh()), lambda: 8 * numbers * machine.written, "writing"
+    )
+
+
+def of_dataset(name, fresh, machine):
+    path, bare, ranked = fresh(), fresh(), fresh()
+    yield from preparing({"dataset": name}, path, fresh, machine)
+    yield from structural(path, bare, ranked, fresh, machine)
+    yield from answering(bare, ranked, fresh, machine)
+
+
+def of_generated(fresh, machine):
+    """What the datasets cannot show in minutes: users' files, the text models and the classifiers."""
+
+    def texts(entities, count):
+        generate.write(folder := fresh(), entities, 14, count)
+        return kgprep.build(dataset="wikidata5m", data_dir=folder, out=fresh()).path
+
+    for model, path in [("raa-kgc", texts(150, 300)), ("frozen", texts(6000, 20_000))]:
+        settings = ONE_EPOCH | {"model": model, "text.encoder": MINILM}
+        name, line, call = training(f"run {model}, one epoch", path, settings, out := fresh(), fresh)
+        yield Feature(name, line, call, lambda call=call: machine.products_of(call), "products")
+    run, asked = kgtrain.Run(out), {"head": "new", "description": "a thing of kind 3", "relation": "P1"}
+    yield Feature(
+        "predict, a new entity",
+        ["kgtrain", "predict", out, *(f"--{key}={value}" for key, value in asked.items())],
+        lambda: kgtrain.predict(run, **asked),
+        lambda: machine.reading(
+            sum(weight.numel() for weight in run.model.backbone.encoder.network.encoder.parameters())
+        ),
+        "reading",
+    )
+
+    rows, types = generate.triples(*generate.SIZES["0.2m"])
+    rows.write_csv(triples := fresh(".csv"))
+    pl.DataFrame({"id": range(len(types)), "class": types})[::20].write_csv(labels := fresh(".csv"))
+    yield Feature(
+        "build, from CSV with labels",
+        ["kgprep", "build", triples, "--labels", labels, "--out", (path := fresh())],
+        lambda: kgprep.build(triples, labels=labels, out=fresh()),
+        lambda: similaripy_time(path),
+        "similaripy",
+    )
+
+    def weights():
+        return sum(weight.numel() for weight in kgtrain.Run(out).model.parameters())
+
+    # An epoch reads the weights, writes their gradient, then reads four such arrays and writes three.
+    learning = training("run rgcn", path, {"search": False}, out := fresh(), fresh)
+    yield Feature(*learning, lambda: 50 * machine.reading(9 * weights()), "reading")
+    run = kgtrain.Run(out)
+    yield Feature(
+        "predict, classes",
+        ["kgtrain", "predict", out],
+        lambda: kgtrain.classify(run),
+        lambda: machine.reading(weights()),
+        "reading",
+    )
 
 
 def shown(time):
     return f"{time:.2f} s" if time >= 0.1 else f"{1000 * time:.1f} ms"
 
 
+def measure(feature, machine):
+    whole, peak = command(*feature.line)
+    if (inside := seconds(feature.call)) < 15:  # the first call may load kernels
+        inside = seconds(feature.call, 15 if inside < 0.1 else 3 if inside < 2 else 1)
+    limit, start = feature.limit(), machine.imports[feature.line[0]]
+    ratios = [
+        f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x" for ratio in (whole / (limit + start), inside / (limit or 1))
+    ]
+    if not limit:
+        ratios = [ratios[0] if feature.bound == "start-up" else "–", "–"]
+    bound = (
+        f"{shown(limit)}, {feature.bound}" if limit else feature.bound.replace("similaripy", "too large for similaripy")
+    )
+    row(feature.name, shown(whole), ratios[0], f"{peak / 1e9:.2f}", shown(inside), ratios[1], bound)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("datasets", nargs="*", default=GRAPHS, metavar="DATASET")
-    options = parser.parse_args()
+    parser.add_argument("datasets", nargs="*", default=GRAPHS, metavar="DATASET", help="a name, or `generated`")
+    datasets = parser.parse_args().datasets
     with tempfile.TemporaryDirectory() as scratch:
-        rates, imports = machine(scratch), {"kgtrain": import_time("torch"), "kgprep": import_time("pyarrow.parquet")}
-        print(f"{1e-9 / rates[0]:.0f} GFLOP/s; importing torch takes {shown(imports['kgtrain'])}")
-        print(", ".join(f"{program} --help {shown(command(program, '--help')[0])}" for program in imports))
-        for dataset in options.datasets:
-            print(f"\n{dataset}\n")
-            header("Feature", "Command", "Its ratio", "Peak", "Python", "Its ratio", "The limit")
-            for name, line, call, limit, bound in features(dataset, scratch, rates):
-                whole, peak = command(*line)
-                if (inside := seconds(call)) < 3:  # the first call may load kernels
-                    inside = seconds(call, 3 if inside < 1 else 1)
-                ratios = (
-                    ["–", "–"]
-                    if limit is None
-                    else [f"{whole / (limit + imports[line[0]]):.1f}x", f"{inside / limit:.1f}x" if limit else "–"]
-                )
-                row(name, shown(whole), ratios[0], f"{peak / 1e9:.2f} GB", shown(inside), ratios[1], bound)
+        os.environ["KG_CACHE_DIR"] = scratch
+        machine, numbers = Machine(scratch), itertools.count()
+
+        def fresh(suffix=""):
+            return Path(scratch, f"{next(numbers)}{suffix}")
+
+        print(f"{1e-9 / machine.flop:.0f} GFLOP/s; importing torch takes {shown(machine.imports['kgtrain'])};", end=" ")
+        print(", ".join(f"{program} --help {shown(command(program, '--help')[0])}" for program in machine.imports))
+        for name in datasets:
+            print(f"\n{name}\n")
+            header("Feature", "Command", "Ratio", "Peak GB", "Python", "Ratio", "Limit or peer")
+            for feature in of_generated(fresh, machine) if name == "generated" else of_dataset(name, fresh, machine):
+                measure(feature, machine)
 
 
 if __name__ == "__main__":

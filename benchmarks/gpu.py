@@ -16,11 +16,11 @@ from kgtrain.backbones import BACKBONES
 from kgtrain.batches import Epoch
 from kgtrain.graph import Graph
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.planning.resolve import resolve
 from kgtrain.ranking import rank
 from kgtrain.scorer import Scorer
 from kgtrain.training.loop import train_step
-from kgtrain.training.optimizer import Optimizer
 from measure import header, row, seconds, waiter
 
 STRUCTURAL = [name for name, backbone in BACKBONES.items() if backbone.family in ("bilinear", "distance")]

@@ -18,11 +18,11 @@ from kgcore.artifact import Artifact
 from kgtrain.batches import Epoch, steps_per_epoch
 from kgtrain.graph import Graph
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.planning.resolve import resolve
 from kgtrain.ranking import metrics, rank
 from kgtrain.scorer import Scorer
 from kgtrain.training.loop import train_step
-from kgtrain.training.optimizer import Optimizer
 from measure import header, in_own_process, row, seconds, waiter
 
 REALS, BATCH, NEGATIVES, MARGIN = 200, 512, 128, 9.0

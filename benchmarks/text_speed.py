@@ -20,11 +20,11 @@ from kgtrain.graph import Graph
 from kgtrain.hardware import mixed_precision, total_memory
 from kgtrain.losses import info_nce
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.planning.resolve import resolve
 from kgtrain.text.pretrained import load_architecture, load_network, load_tokenizer
 from kgtrain.text.tokens import entity_text
 from kgtrain.training.loop import train_step
-from kgtrain.training.optimizer import Optimizer
 from measure import header, in_own_process, row, seconds, waiter
 
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"

@@ -12,13 +12,13 @@ from kgtrain.batches import Epoch, steps_per_epoch
 from kgtrain.evidence.gather import Evidence
 from kgtrain.graph import Graph
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.planning.resolve import resolve
 from kgtrain.ranker.shortlist import shortlist
 from kgtrain.ranking import metrics, rank
 from kgtrain.runs.checkpoints import Checkpoints, Position
 from kgtrain.scorer import Scorer
 from kgtrain.training.loop import state_of, train_step
-from kgtrain.training.optimizer import Optimizer
 from measure import header, in_own_process, row, seconds
 
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from kgcore.errors import KGError, unknown
+from kgcore.errors import KGError, check_count, unknown
 from kgcore.manifest import Manifest, read_manifest
 from kgcore.schema import ENTITY_VIEW, PAIR_VIEW, Order
 
@@ -37,8 +37,9 @@ def neighbors(
 
     if order not in ENTITY_VIEW:
         raise unknown("order", order, ENTITY_VIEW)
-    if k < 1 or (inverse and relation is None):
-        raise KGError("-k must be at least 1, and --inverse needs --relation.")
+    check_count(k)
+    if inverse and relation is None:
+        raise KGError("--inverse needs --relation.")
     opened = Artifact(artifact)
     subject = np.array([opened.entities.find(entity)])
     if relation is not None:

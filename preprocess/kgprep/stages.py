@@ -2,34 +2,25 @@
 
 import logging
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
-import kgcore
 from kgcore.artifact import Artifact
 from kgcore.errors import KGError
-from kgcore.manifest import digest_of_value
+from kgcore.manifest import code_digest, digest_of_value
 from kgcore.writer import Writer
 
 log = logging.getLogger("kgcomplete")
-
-
-def _code() -> str:
-    """Any change to the code or its libraries might change a table, so it ends every reuse."""
-    sources = sorted(
-        path.read_bytes() for root in (__file__, kgcore.__file__) for path in Path(root).parent.rglob("*.py")
-    )
-    return sha256(b"".join([*sources, pa.__version__.encode(), pl.__version__.encode()])).hexdigest()
 
 
 class Stages:
     def __init__(self, folder: Path) -> None:
         self.keys: dict[str, str] = {}
         self.earlier: Artifact | None = None
-        self._code = _code()
+        # Any change to the code or its libraries might change a table, so it ends every reuse.
+        self._code = code_digest(__file__), pa.__version__, pl.__version__
         with suppress(KGError):
             self.earlier = Artifact(folder)
 

@@ -1,6 +1,8 @@
 """What the two command lines share: dispatch, errors without tracebacks, and output."""
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import os
@@ -58,6 +60,9 @@ def dispatch(parser: ArgumentParser, argv: Sequence[str] | None) -> int:
     """Call the chosen subcommand's `handler` with the options that were given, and return the exit status."""
     options = vars(parser.parse_args(argv))
     handler = options.pop("handler")
+    # Searching the libraries' objects for garbage, as they load and again at exit, would slow a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a narrow locale must not lose a name
     logger = logging.getLogger("kgcomplete")

@@ -26,3 +26,8 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> KGError:
     elif not nearest:
         message += f" No known name is close; they look like {next(iter(by_folded.values()))!r}."
     return KGError(message)
+
+
+def check_count(k: int | None) -> None:
+    if k is not None and k < 1:
+        raise KGError(f"-k {k} must be at least 1.")

@@ -1,6 +1,7 @@
 """manifest.json: what an artifact holds, and what went into it."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Annotated, Any, Generic, NamedTuple, TypeVar
@@ -106,6 +107,13 @@ def numeric_digest(parts: Sequence[Mapping[str, Any]]) -> str:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def code_digest(module_file: str) -> str:
+    """Of the package that holds this top-level module, and of this one."""
+    paths = (path for file in (module_file, __file__) for path in Path(file).parent.rglob("*.py"))
+    return sha256(b"".join(sorted(path.read_bytes() for path in paths))).hexdigest()
 
 
 class _Header(Struct):

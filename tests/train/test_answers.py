@@ -14,7 +14,7 @@ import kgprep
 import kgtrain
 from kgcore.errors import KGError
 from kgcore.schema import SPLITS
-from kgtrain.answers.calibration import fit_logistic, sigmoid
+from kgtrain.answers.logistic import fit_logistic, log_odds, sigmoid
 from toys import answers, build_toy, frame, named, toy_triples, write
 
 FACTS = set(toy_triples())
@@ -119,7 +119,7 @@ def test_the_logistic_fit_recovers_known_odds():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(20_000, 2))
     truth = sigmoid(2 * x[:, 0] - x[:, 1])
-    assert np.abs(sigmoid(fit_logistic(x, rng.random(len(x)) < truth)(x)) - truth).max() < 0.04
+    assert np.abs(sigmoid(log_odds(fit_logistic(x, rng.random(len(x)) < truth), x)) - truth).max() < 0.04
 
 
 def test_ids_come_back_as_written_and_formulas_stay_text(cli):

@@ -12,12 +12,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kgtrain.backbones import BACKBONES, table
 from kgtrain.batches import Epoch, draw_negatives
 from kgtrain.distances import all_pairs, paired
+from kgtrain.optimizer import Optimizer
 from kgtrain.ranking import metrics, rank
 from kgtrain.runs.checkpoints import Checkpoints
 from kgtrain.scorer import Scorer
 from kgtrain.terms import TERMS
 from kgtrain.training.loop import train_step
-from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.phases import train
 from toys import answers
 

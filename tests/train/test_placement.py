@@ -15,11 +15,11 @@ from kgtrain import distances
 from kgtrain.backbones import BACKBONES, table
 from kgtrain.batches import Epoch, steps_per_epoch
 from kgtrain.graph import Graph
+from kgtrain.optimizer import Optimizer, summed_with_repeats
 from kgtrain.ranker.network import Network
 from kgtrain.text import packing
 from kgtrain.training import feeding
 from kgtrain.training.loop import train_step
-from kgtrain.training.optimizer import Optimizer, summed_with_repeats
 from toys import frame, labelled_graph
 
 STRUCTURAL = [name for name, backbone in BACKBONES.items() if backbone.family in ("bilinear", "distance")]

@@ -13,9 +13,11 @@ from torch.testing import assert_close
 
 import kgprep
 import kgtrain
+from kgcore.artifact import Triples
 from kgcore.errors import KGError
-from kgtrain.answers import calibration
 from kgtrain.answers.evaluation import rank_split
+from kgtrain.answers.logistic import fit_logistic, fit_rising, log_odds
+from kgtrain.answers.strengths import strengths
 from kgtrain.evidence.sheet import SIGNALS
 from kgtrain.ranker import fitting, shortlist
 from kgtrain.ranker.network import FOLDS, fold_of
@@ -99,12 +101,14 @@ def test_test_triples_reach_no_fit(ranked):
 
 
 def test_a_fold_never_learns_from_its_own_triples(ranked, monkeypatch):
-    monkeypatch.setattr(fitting, "FEWEST_STEPS", 20)
     examples, _ = fitting._examples(ranked.ranker.evidence, [ranked.scorer], 1000, np.random.default_rng(0))
     own = examples.true & (examples.fold == 0)
     moved = examples._replace(inputs=examples.inputs + 3 * own[..., None])
     monkeypatch.setattr(torch, "std_mean", lambda x, *_, **__: (torch.ones(x.shape[1]), torch.zeros(x.shape[1])))
-    one, other = (fitting._train(each, 10, 1, 8, 0.1, 0).scores(*examples[:3]) for each in (examples, moved))
+    one, other = (
+        fitting._train(each, 10, 1, fitting._Try(8, 0.1, 0.01), 20, 0).scores(*examples[:3])
+        for each in (examples, moved)
+    )
     assert [torch.equal(one[..., fold], other[..., fold]) for fold in range(FOLDS)] == [True, False, False, False]
     assert np.array_equal(fold_of(np.arange(50), np.arange(50, 100)), fold_of(np.arange(50, 100), np.arange(50)))
 
@@ -220,6 +224,16 @@ def test_a_worse_score_never_raises_a_probability():
     quality, offset = rng.normal(size=(2, 2000))
     x, true = np.column_stack([quality + offset, offset]), quality > 0
     absurd = np.array([[0.0, 0.0], [0.0, -30.0]])
-    assert np.diff(calibration.fit_logistic(x, true)(absurd)) > 10
-    rising = calibration.fit_rising(x, true)
-    assert np.diff(rising(absurd)) <= 0 and ((rising(x) > 0) == true).mean() > 0.7
+    assert np.diff(log_odds(fit_logistic(x, true), absurd)) > 10
+    rising = fit_rising(x, true)
+    assert np.diff(log_odds(rising, absurd)) <= 0 and ((log_odds(rising, x) > 0) == true).mean() > 0.7
+
+
+@pytest.mark.parametrize("out_of_fold", [False, True])
+def test_strengths_in_bulk_are_those_of_each_triple_alone(ranked, out_of_fold):
+    """Queries with one tail, with tens and with hundreds are worked out apart."""
+    heads, rng = np.repeat([3, 4, 5, 6], [1, 17, 70, 300]), np.random.default_rng(0)
+    triples = Triples(heads, np.full(len(heads), 2), rng.integers(ranked.graph.entities, size=len(heads)))
+    found = strengths(ranked.ranker, triples, out_of_fold)
+    for row in [0, 1, 17, 18, 87, 88, 387]:
+        assert found[row] == pytest.approx(strengths(ranked.ranker, triples.take([row]), out_of_fold)[0], abs=1e-3)

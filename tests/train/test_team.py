@@ -20,9 +20,9 @@ from kgtrain.backbones import table
 from kgtrain.batches import Epoch
 from kgtrain.graph import Graph
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.planning.resolve import resolve
 from kgtrain.training import loop
-from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.teachers import attach
 
 TERMS = {"saca.enabled": True, "raa.enabled": True, "train.precision": "float32", "train.batch": 65}

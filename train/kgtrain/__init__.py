@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from kgtrain.analysis.study import analyze, compare
     from kgtrain.answers.classes import classify
     from kgtrain.answers.evaluation import evaluate
-    from kgtrain.answers.prediction import missing_facts, predict, predict_queries
+    from kgtrain.answers.missing import missing_facts
+    from kgtrain.answers.prediction import predict, predict_queries
     from kgtrain.answers.scoring import score
     from kgtrain.answers.vectors import export, nearest
     from kgtrain.reporting.page import report
@@ -44,7 +45,8 @@ __getattr__ = lazy_exports(
         "evaluate": "answers.evaluation",
         "score": "answers.scoring",
         "classify": "answers.classes",
-        **dict.fromkeys(["predict", "predict_queries", "missing_facts"], "answers.prediction"),
+        **dict.fromkeys(["predict", "predict_queries"], "answers.prediction"),
+        "missing_facts": "answers.missing",
         **dict.fromkeys(["export", "nearest"], "answers.vectors"),
         **dict.fromkeys(["analyze", "compare"], "analysis.study"),
         "report": "reporting.page",

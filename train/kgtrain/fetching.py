@@ -1,15 +1,13 @@
 """Opening the artifact that a user names: a folder, or STORE/NAME[@FINGERPRINT] through a local cache."""
 
 import logging
-import os
 from contextlib import suppress
 from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from kgcore.artifact import Artifact
 from kgcore.errors import KGError
 from kgcore.store import Store, is_remote
+from kgtrain.cache import cache_folder
 
 log = logging.getLogger("kgcomplete")
 
@@ -28,8 +26,7 @@ def _fetch(address: str) -> Artifact:
     place, _, reference = location.rstrip("/").rpartition("/")
     store = Store((place or ".") + mark + options)
     manifest, text = store.find(reference)
-    cache = Path(os.environ.get("KG_CACHE_DIR") or user_cache_path("kgcomplete"), "artifacts")
-    folder = cache / manifest.fingerprint / reference.partition("@")[0]
+    folder = cache_folder("artifacts") / manifest.fingerprint / reference.partition("@")[0]
     with suppress(KGError):  # absent, or damaged since
         (cached := Artifact(folder)).verify()
         return cached

@@ -1,6 +1,7 @@
 """The filtered ranker, and the metrics."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,47 +10,57 @@ from torch import Tensor
 from kgcore.artifact import Triples, pair_key
 from kgcore.ragged import Array, Ragged, find_sorted, group
 from kgtrain.hardware import to_device
-from kgtrain.scorer import Scorer, chunks, mixed
+from kgtrain.scorer import Scorer, cells, chunks, hiding, mixed, rows_in_cache
 
 EXACT_FLOAT_SUM = 2**24
 
 
-def filtered_ranks(scores: Tensor, gold: Array, known: Ragged) -> Tensor:
-    """scores [queries, entities]; `known` lists each query's answers once, gold included. A tie costs a half."""
-    device, count = scores.device, scores.shape[1]
-    # The signs sum to better - worse, and rivals = better + ties + worse.
-    signs = (scores - scores.gather(1, to_device(gold[:, None], device))).sign_()
-    signs[to_device(known.owners(), device), to_device(known.values, device)] = 0
-    lead = sum(block.sum(1).double() for block in signs.split(EXACT_FLOAT_SUM, 1))
-    return 1 + (to_device(count - known.lengths, device) + lead) / 2
+class SharedRows(NamedTuple):
+    """Some queries, of which equal ones share a row of scores."""
+
+    places: Array  # [queries]; among all that were given
+    heads: Array  # [rows]
+    relations: Array  # [rows]
+    row: Array  # [queries], ascending
 
 
-def shared_rows(queries: Triples, entities: int) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Chunks in which equal queries share a row of scores: their places, the rows' heads and relations, their rows."""
+def shared_rows(queries: Triples, width: int) -> Iterator[SharedRows]:
+    """In chunks that suit rows of `width` numbers."""
     keys = pair_key(queries.relation, queries.head)
     order = np.argsort(keys, kind="stable")
-    for chunk in chunks(queries.size, entities):
-        rows = order[chunk]
-        _, first, shared = np.unique(keys[rows], return_index=True, return_inverse=True)
-        yield rows, queries.head[rows[first]], queries.relation[rows[first]], shared
+    members = Ragged(np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1)), order)
+    for chunk in chunks(members.size, width):
+        own = members.take(np.arange(chunk.start, chunk.stop))
+        first = own.values[own.offsets[:-1]]
+        yield SharedRows(own.values, queries.head[first], queries.relation[first], own.owners())
+
+
+def filtered_ranks(scores: Tensor, row: Array, gold: Array, known: Ragged) -> Tensor:
+    """scores [rows, entities]; `known` lists each row's answers, every gold one included. A tie costs a half."""
+    device, count = scores.device, scores.shape[1]
+    rows = to_device(row, device)
+    own = scores[rows, to_device(gold, device)][:, None]
+    size = rows_in_cache(scores)
+    with hiding(scores, cells(known, device)):
+        blocks = (scores.index_select(0, at).sub_(bar).sign_() for at, bar in zip(rows.split(size), own.split(size)))
+        lead = torch.cat(
+            [signs.sum(1, dtype=torch.float32 if count < EXACT_FLOAT_SUM else torch.float64) for signs in blocks]
+        )
+    # The signs sum to better - worse, and count = better + ties + worse.
+    return 1 + (count + lead.double()) / 2
 
 
 def rank(scorer: Scorer, queries: Triples, mixes: Sequence[Sequence[float]]) -> Array:
     """[mixes, queries]: the rank of each tail among all entities but the query's other known answers."""
-    order, found = [], []
-    for rows, heads, relations, shared in shared_rows(queries, len(scorer.entities)):
-        part, signals = queries.take(rows), scorer.signals(heads, relations)
-        order.append(rows)
-        known, at = scorer.graph.known.of(part.head, part.relation), scorer.backbone.tensor(shared)
-        gold = part.tail
+    ranks = np.empty((len(mixes), queries.size))
+    for places, heads, relations, row in shared_rows(queries, len(scorer.entities)):
+        signals, gold = scorer.signals(heads, relations), queries.tail[places]
+        known = scorer.graph.known.of(heads, relations)
         if scorer.only is not None:
             gold, columns = np.searchsorted(scorer.only, gold), find_sorted(scorer.only, known.values)
-            known = group(known.owners()[columns >= 0], columns[columns >= 0], part.size)
-        found.append(
-            torch.stack([filtered_ranks(mixed(signals, mix).index_select(0, at), gold, known) for mix in mixes])
-        )
-    ranks = np.empty((len(mixes), queries.size))
-    ranks[:, np.concatenate(order)] = torch.cat(found, 1).cpu().numpy()
+            known = group(known.owners()[columns >= 0], columns[columns >= 0], known.size)
+        found = [filtered_ranks(mixed(signals, mix), row, gold, known) for mix in mixes]
+        ranks[:, places] = torch.stack(found).cpu().numpy()
     return ranks
 
 

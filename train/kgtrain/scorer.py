@@ -1,6 +1,8 @@
 """Scoring queries against every entity, in float32 and in chunks of bounded memory."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,12 +16,18 @@ from kgtrain.model import Model
 
 SCORES_AT_ONCE, MOST_SCORES = 2**23, 2**27
 MOST_QUERIES_AT_ONCE = 4096
+SCORES_IN_CACHE = 2**18
 
 
 def chunks(queries: int, entities: int) -> Iterator[slice]:
     # Among millions of entities, a product for one query at a time would do little but read the table.
     size = min(max(SCORES_AT_ONCE // entities, min(MOST_SCORES // entities, 64), 1), MOST_QUERIES_AT_ONCE)
     return (slice(start, min(start + size, queries)) for start in range(0, queries, size))
+
+
+def rows_in_cache(scores: Tensor) -> int:
+    """How many rows to take through several passes at a time."""
+    return max((SCORES_IN_CACHE if scores.is_cpu else MOST_SCORES) // scores.shape[1], 1)
 
 
 def mixed(signals: Sequence[Tensor], mix: Sequence[float]) -> Tensor:
@@ -67,12 +75,17 @@ class Scorer:
         """The top `k` entities and their scores. One that is `hidden`, or not `allowed`, scores minus infinity."""
         return top(hide(self.scores(heads, relations), hidden, allowed), k)
 
+    @cached_property
+    def _norms(self) -> Tensor:
+        return self.entities.norm(dim=-1).clamp(min=1e-12)
+
     def nearest(self, ids: Array, k: int) -> tuple[Array, Array]:
         """The `k` other entities nearest to each by cosine, and those cosines."""
-        unit, found = F.normalize(self.entities, dim=-1), []
-        for rows in chunks(len(ids), len(unit)):
+        vectors, found = self.entities, []
+        for rows in chunks(len(ids), len(vectors)):
             own = self.backbone.tensor(ids[rows])
-            found.append(top((unit[own] @ unit.T).scatter_(1, own[:, None], -torch.inf), min(k, len(unit) - 1)))
+            cosines = (F.normalize(vectors[own], dim=-1) @ vectors.T).div_(self._norms)
+            found.append(top(cosines.scatter_(1, own[:, None], -torch.inf), min(k, len(vectors) - 1)))
         return np.concatenate([ids for ids, _ in found]), np.concatenate([cosines for _, cosines in found])
 
 
@@ -85,6 +98,15 @@ def hide(scores: Tensor, hidden: Ragged | None, allowed: Array | None) -> Tensor
     if hidden is not None:
         scores[cells(hidden, scores.device)] = -torch.inf
     return scores if allowed is None else scores.masked_fill_(to_device(~allowed, scores.device), -torch.inf)
+
+
+@contextmanager
+def hiding(scores: Tensor, index: tuple[Tensor, Tensor]) -> Iterator[Tensor]:
+    """Hide some cells for a while, which is cheaper than a copy. It yields their scores."""
+    theirs = scores[index]
+    scores[index] = -torch.inf
+    yield theirs
+    scores[index] = theirs
 
 
 def top(scores: Tensor, k: int) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from kgcore.errors import KGError
+from kgcore.errors import KGError, check_count
 from kgcore.ragged import Array
 from kgcore.schema import Split
 from kgtrain.answers.restriction import Candidates, allowed_entities
@@ -33,8 +33,7 @@ def classify(
     opened = open_run(run, artifact, device)
     if not opened.classifies:
         raise KGError(f"{opened.record.config.model} predicts facts, so give --relation. Only rgcn and ergcn classify.")
-    if k is not None and k < 1:
-        raise KGError(f"-k {k} must be at least 1.")
+    check_count(k)
     entities = opened.artifact.entities
     if entity is not None:
         ids = np.array([entities.find(entity)])

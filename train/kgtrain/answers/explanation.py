@@ -7,6 +7,7 @@ import numpy as np
 
 from kgcore.artifact import Artifact
 from kgcore.ragged import Array
+from kgtrain.answers.best import best_answers, hidden_answers
 from kgtrain.evidence.gather import Evidence
 from kgtrain.evidence.reasons import MOST_REASONS, Edge, Reasons
 from kgtrain.evidence.sheet import SIGNALS
@@ -35,19 +36,31 @@ class Signal(TypedDict):
     reasons: list[Reason]
 
 
-def explanations(
-    answerer: Ranker | Scorer, heads: Array, relations: Array, answers: Array, scores: Array
-) -> list[list[Signal]]:
-    """For each answer to one query: the model, then the signals, largest share first."""
-    graph, ranked = answerer.graph, isinstance(answerer, Ranker)
-    if heads[0] == graph.entities:
-        return [[Signal(signal="model", share=score, reasons=[])] for score in scores.tolist()]
-    if isinstance(answerer, Ranker):
-        evidence, table = answerer.evidence, shares(answerer, heads, relations, answers)
-    else:
+def explained_answers(
+    answerer: Ranker | Scorer, heads: Array, relations: Array, k: int, known: bool, allowed: Array | None
+) -> tuple[Array, Array, list[list[Signal]]]:
+    """`best_answers` for one query, each with its signals: the model, then the others, largest share first."""
+    graph = answerer.graph
+    if isinstance(answerer, Scorer):
+        _, answers, scores = best_answers(answerer, heads, relations, k, known, allowed)
+        if heads[0] == graph.entities:
+            return answers, scores, [[Signal(signal="model", share=score, reasons=[])] for score in scores.tolist()]
         evidence = Evidence(graph, graph.artifact, links=True, words=False)
         table = np.column_stack([scores, np.zeros((len(scores), len(SIGNALS)))])
-    reasons, artifact, explained = Reasons(evidence, int(heads[0]), int(relations[0])), graph.artifact, []
+    else:
+        hidden = hidden_answers(graph, heads, relations, known)
+        found, (slots,), (scores,) = answerer.choose(heads, relations, k, hidden, allowed)
+        slots, scores = slots[np.isfinite(scores)], scores[np.isfinite(scores)]
+        if not len(slots):
+            return slots, scores, []
+        answers, evidence = found.candidates[0, slots], answerer.evidence
+        table = shares(answerer, found, relations, slots)
+    reasons = Reasons(evidence, int(heads[0]), int(relations[0]))
+    return answers, scores, _signals(reasons, answers, table, isinstance(answerer, Ranker))
+
+
+def _signals(reasons: Reasons, answers: Array, table: Array, ranked: bool) -> list[list[Signal]]:
+    artifact, explained = reasons.artifact, []
     for answer, (own, *parts) in zip(answers.tolist(), table.tolist()):
         signals = []
         for name, share in zip(SIGNALS, parts):

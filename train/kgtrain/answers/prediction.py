@@ -1,29 +1,23 @@
 """`predict` and its bulk forms: the best answers, by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from kgcore.errors import KGError
-from kgcore.ragged import Array, group
+from kgcore.errors import KGError, check_count
 from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import QUERIES
 from kgcore.reading.table import Source, read_table
-from kgtrain.answers.calibration import calibrate
-from kgtrain.answers.explanation import Signal, explanations
+from kgtrain.answers.best import best_answers
+from kgtrain.answers.explanation import Signal, explained_answers
 from kgtrain.answers.output import fact_columns
 from kgtrain.answers.restriction import Candidates, allowed_entities
 from kgtrain.backbones.textual import Textual
-from kgtrain.ranker.ranker import Ranker
 from kgtrain.runs.run import Run, open_for_facts
-from kgtrain.scorer import Scorer, chunks
 from kgtrain.text.tokens import entity_text
-
-NUMBERS_AN_ANSWER = 32  # about, among the ranker's inputs
 
 
 class Answer(TypedDict):
@@ -57,6 +51,7 @@ def predict(
     given = head if head is not None else tail
     if given is None or (head is not None and tail is not None):
         raise KGError("give either --head or --tail.")
+    check_count(k)
     opened = open_for_facts(run, artifact, device)
     entities = opened.artifact.entities
     relations = np.array([2 * opened.artifact.relations.find(relation) + (head is None)])
@@ -70,15 +65,17 @@ def predict(
                 f"{opened.record.config.model} cannot read a description. Train a text model such as raa-kgc."
             )
         heads = np.array([answerer.backbone.tokens.describe_outsider(entity_text(given, description))])
-    _, answers, scores = _best(answerer, heads, relations, k, allowed, known)
+    if explain:
+        answers, scores, signals = explained_answers(answerer, heads, relations, k, known, allowed)
+    else:
+        (_, answers, scores), signals = best_answers(answerer, heads, relations, k, known, allowed), []
     facts = opened.graph.known.of(heads, relations).values
     found = [
         Answer(entity=entities.ids[answer], name=entities.names[answer], score=score, known=bool(answer in facts))
         for answer, score in zip(answers.tolist(), scores.tolist())
     ]
-    if explain and found:
-        for answer, signals in zip(found, explanations(answerer, heads, relations, answers, scores)):
-            answer["evidence"] = signals
+    for answer, evidence in zip(found, signals):
+        answer["evidence"] = evidence
     return found
 
 
@@ -95,6 +92,7 @@ def predict_queries(
     device: str | None = None,
 ) -> pa.Table:
     """Answers to a table of head, relation and tail, where each row leaves its head or its tail blank or "?"."""
+    check_count(k)
     opened = open_for_facts(run, artifact, device)
     rows, graph = read_table(queries, QUERIES, reading), opened.artifact
     heads, relations = np.empty((2, rows.table.num_rows), np.int64)
@@ -107,9 +105,8 @@ def predict_queries(
             relations[row] = 2 * graph.relations.find(relation) + (head in (None, "?"))
         except KGError as error:
             raise KGError(f"{rows.source}, {rows.place(row)}: {error}") from None
-    query, answers, scores = _best(
-        opened.answerer, heads, relations, k, allowed_entities(opened.artifact, types, candidates), known
-    )
+    allowed = allowed_entities(opened.artifact, types, candidates)
+    query, answers, scores = best_answers(opened.answerer, heads, relations, k, known, allowed)
     rank = np.arange(len(query)) - np.searchsorted(query, query) + 1
     return pa.table(
         {
@@ -119,62 +116,3 @@ def predict_queries(
             "score": scores,
         }
     )
-
-
-def missing_facts(
-    run: str | Path | Run,
-    relation: str,
-    *,
-    k: int = 10,
-    types: Sequence[str] = (),
-    candidates: Candidates | None = None,
-    artifact: str | Path | None = None,
-    device: str | None = None,
-) -> pa.Table:
-    """The likeliest facts of a relation that the graph lacks. `types` and `candidates` restrict their tails."""
-    opened = open_for_facts(run, artifact, device)
-    number, graph = 2 * opened.artifact.relations.find(relation), opened.graph
-    # A model is never taught which entities can be heads at all, so only those like the known heads are asked.
-    heads = graph.pair_entity[graph.pair_relation == number]
-    kinds = opened.artifact.entities.table["type"]
-    alike = pc.is_in(kinds, pc.drop_null(kinds.take(heads)).combine_chunks())
-    heads = np.union1d(heads, np.flatnonzero(alike.to_numpy()))
-    if not len(heads):
-        raise KGError(f"{relation!r} has no training triple, so nothing is known of it. Choose another relation.")
-    relations = np.full(len(heads), number)
-    query, tails, _ = _best(
-        opened.answerer, heads, relations, k, allowed_entities(opened.artifact, types, candidates), known=False
-    )
-    # Each head's scores have their own offset, so the shortlist is compared by calibrated plausibility.
-    plausibility = calibrate(opened)
-    scores, probabilities = plausibility(heads[query], relations[query], tails)
-    top = np.argsort(-scores, kind="stable")[:k]
-    facts = fact_columns(opened.artifact, heads[query[top]], relations[query[top]], tails[top])
-    return pa.table({**facts, "score": scores[top], "probability": probabilities[top]})
-
-
-def _best(
-    answerer: Ranker | Scorer, heads: Array, relations: Array, k: int, allowed: Array | None, known: bool
-) -> tuple[Array, Array, Array]:
-    """The query, entity and score of each answer, best first within a query."""
-    if k < 1:
-        raise KGError(f"-k {k} must be at least 1.")
-    graph = answerer.graph
-    reflexive = np.isin(relations // 2, graph.reflexive_relations)
-
-    def found() -> Iterator[tuple[Array, Array, Array]]:
-        for rows in chunks(len(heads), max(graph.entities, NUMBERS_AN_ANSWER * min(k, graph.entities))):
-            # The entity itself is no answer, unless the relation has self loops.
-            owners = np.flatnonzero(~reflexive[rows] & (heads[rows] < graph.entities))
-            hidden = heads[rows][owners]
-            if not known:
-                facts = graph.known.of(heads[rows], relations[rows])
-                owners, hidden = np.concatenate([owners, facts.owners()]), np.concatenate([hidden, facts.values])
-            answers, scores = answerer.best(
-                heads[rows], relations[rows], k, group(owners, hidden, rows.stop - rows.start), allowed
-            )
-            shown = np.isfinite(scores)
-            yield rows.start + np.nonzero(shown)[0], answers[shown], scores[shown]
-
-    query, answers, scores = map(np.concatenate, zip(*found()))
-    return query, answers, scores

@@ -11,7 +11,7 @@ from kgcore.errors import KGError
 from kgcore.reading.grid import ReadOptions
 from kgcore.reading.roles import TRIPLES
 from kgcore.reading.table import Source, read_table
-from kgtrain.answers.calibration import calibrate
+from kgtrain.answers.calibration import plausibility
 from kgtrain.runs.run import Run, open_for_facts
 
 log = logging.getLogger("kgcomplete")
@@ -42,7 +42,7 @@ def score(
             raise KGError("no triple of --negatives has ids that the run knows. Check the file.")
     usable = np.minimum.reduce(numbered) >= 0
     scores, probabilities = np.full((2, numbered.size), np.nan)
-    scores[usable], probabilities[usable] = calibrate(opened, false)(*numbered.take(usable))
+    scores[usable], probabilities[usable] = plausibility(opened, numbered.take(usable), false)
 
     status = np.where(opened.graph.known.holds(numbered), "known", "new").astype(object)
     for role, column in reversed(numbered._asdict().items()):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kgcore.atomic import publish, refuse_occupied
-from kgcore.errors import KGError
+from kgcore.errors import check_count
 from kgtrain.backbones.structural import Structural
 from kgtrain.runs.run import Run, open_run
 
@@ -49,8 +49,7 @@ def nearest(
     run: str | Path | Run, entity: str, *, k: int = 10, artifact: str | Path | None = None, device: str | None = None
 ) -> list[Near]:
     """The entities whose vectors have the highest cosine with this one's, best first."""
-    if k < 1:
-        raise KGError(f"-k {k} must be at least 1.")
+    check_count(k)
     opened = open_run(run, artifact, device)
     entities = opened.artifact.entities
     (rows,), (cosines,) = opened.scorer.nearest(np.array([entities.find(entity)]), k)

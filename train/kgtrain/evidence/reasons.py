@@ -99,8 +99,8 @@ class Reasons:
 
     def nearness(self, answer: int) -> Iterator[Reason]:
         chain = [answer]
-        while chain[-1] in self.parent:
-            chain.append(self.parent[chain[-1]])
+        while self.parent[chain[-1]] >= 0:
+            chain.append(int(self.parent[chain[-1]]))
         if len(chain) <= 2:  # linked, or out of reach: a common neighbour may still join them
             common = np.intersect1d(self.graph.neighbors.row(self.head), self.graph.neighbors.row(answer))
             common = common[(common != self.head) & (common != answer)]
@@ -144,23 +144,18 @@ def _trace(edges: Edges, head: int, steps: Array, end: int) -> Array:
     return stops
 
 
-def _parents(edges: Edges, head: int, hops: int) -> dict[int, int]:
-    """For each entity that a bounded breadth-first search reaches, the one it came from."""
-    return dict(zip(*_search(edges, head, hops).tolist()))
-
-
 @njit(cache=True, nogil=True)
-def _search(edges: Edges, head: int, hops: int) -> Array:
-    found, seen = np.empty((2, 1 + hops * MOST_EDGES), np.int64), {head}
-    found[0, 0], first, end = head, 0, 1
+def _parents(edges: Edges, head: int, hops: int) -> Array:
+    """For each entity that a bounded breadth-first search reaches, the one it came from; -1 for the rest."""
+    queue, parent = np.empty(1 + hops * MOST_EDGES, np.int32), np.full(len(edges.first_pair), -1, np.int32)
+    queue[0], first, end = head, 0, 1
     for _ in range(hops):
-        frontier, first = found[0, first:end], end
+        frontier, first = queue[first:end], end
         for entity in frontier:
             neighbors = neighbors_of(edges, entity)
             if len(neighbors) <= MOST_NEIGHBORS and end + len(neighbors) <= first + MOST_EDGES:
-                for neighbor in neighbors.astype(np.int64):
-                    if neighbor not in seen:
-                        seen.add(neighbor)
-                        found[0, end], found[1, end] = neighbor, entity
+                for neighbor in neighbors:
+                    if parent[neighbor] < 0 and neighbor != head:
+                        queue[end], parent[neighbor] = neighbor, entity
                         end += 1
-    return found[:, 1:end]
+    return parent

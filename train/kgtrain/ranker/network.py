@@ -48,11 +48,14 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor, context: Tensor, relations: Tensor) -> Tensor:
         """[queries, slots, folds], from inputs [queries, slots, n], context [queries, m] and relations [queries]."""
-        inputs, context = (inputs - self.mean) / self.spread, (context - self.context_mean) / self.context_spread
-        shift = torch.addmm(self.bias, context, self.context) + self.relation.index_select(0, relations)
-        hidden = (inputs @ self.first).add_(shift[:, None]).relu_().view(-1, *self.second.shape[:2]).transpose(0, 1)
-        hidden = torch.baddbmm(self.second_bias, hidden, self.second).relu_()
-        return (hidden @ self.last).view(FOLDS, *inputs.shape[:2]).permute(1, 2, 0) + inputs @ self.linear
+        # Candidates run along the last axis, which makes the products long and thin layers cheap.
+        shape, columns = inputs.shape[:2], ((inputs - self.mean) / self.spread).flatten(0, 1).T
+        shift = torch.addmm(self.bias, (context - self.context_mean) / self.context_spread, self.context)
+        shift = shift + self.relation.index_select(0, relations)
+        hidden = ((self.first.T @ columns).view(-1, *shape) + shift.T[..., None]).relu_().view(FOLDS, -1, shape.numel())
+        hidden = torch.baddbmm(self.second_bias.mT, self.second.mT, hidden).relu_()
+        scores = torch.addmm((self.last.mT @ hidden).squeeze(1), self.linear.T, columns)
+        return scores.view(FOLDS, *shape).permute(1, 2, 0)
 
     @torch.no_grad()
     def scores(self, inputs: Tensor, context: Tensor, relations: Tensor) -> Tensor:

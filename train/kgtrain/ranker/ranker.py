@@ -46,18 +46,11 @@ class Ranker:
             self.network = Network(*input_sizes(len(judges)), 2 * len(header.relations), weights["second"].shape[1])
         self.network.load_state_dict(weights)
         self.network.to(device)
-        self._last: tuple[tuple[int, int], list[Tensor]] = (-1, -1), []
         self.relation_rows = _relation_rows(header.relations, graph.artifact.relations)
 
     def logits(self, heads: Array, relations: Array) -> list[Tensor]:
-        """Each model's, [queries, entities]. A lone query is remembered, since its explanation comes next."""
-        if len(heads) > 1:
-            return [judge.logits(heads, relations) for judge in self.judges]
-        query, logits = self._last
-        if query != (heads[0], relations[0]):
-            logits = [judge.logits(heads, relations) for judge in self.judges]
-            self._last = (heads[0], relations[0]), logits
-        return [scores.clone() for scores in logits]
+        """Each model's, [queries, entities]."""
+        return [judge.logits(heads, relations) for judge in self.judges]
 
     def by_fold(self, found: Shortlist, relations: Array) -> Tensor:
         """[queries, slots, folds]; minus infinity in unused slots. The ranker's score is the mean of the folds."""
@@ -68,10 +61,16 @@ class Ranker:
         self, heads: Array, relations: Array, k: int, hidden: Ragged | None = None, allowed: Array | None = None
     ) -> tuple[Array, Array]:
         """As `Scorer.best`."""
+        found, slots, scores = self.choose(heads, relations, k, hidden, allowed)
+        return np.take_along_axis(found.candidates, slots, 1), scores
+
+    def choose(
+        self, heads: Array, relations: Array, k: int, hidden: Ragged | None, allowed: Array | None
+    ) -> tuple[Shortlist, Array, Array]:
+        """The shortlist, its best `k` slots, and their scores."""
         logits = self.logits(heads, relations)
         found = shortlist(self.evidence, logits, heads, relations, hidden=hidden, allowed=allowed, at_least=k)
-        slots, scores = top(self.by_fold(found, relations).mean(-1), k)
-        return np.take_along_axis(found.candidates, slots, 1), scores
+        return found, *top(self.by_fold(found, relations).mean(-1), k)
 
 
 def _relation_rows(fitted: list[str], relations: Vocabulary) -> Array:

@@ -18,16 +18,16 @@ def rerank(ranker: Ranker, queries: Triples, folds: Array) -> Array:
     `folds` names the fold that never saw each triple, or is -1 for one that none saw.
     """
     graph, device, ranks = ranker.graph, ranker.device, np.empty((2, queries.size))
-    for rows, heads, relations, shared in shared_rows(queries, graph.entities):
-        part, logits, at = queries.take(rows), ranker.logits(heads, relations), to_device(shared, device)
-        known, gold = graph.known.of(part.head, part.relation), to_device(part.tail[:, None], device)
-        bare = filtered_ranks(logits[0].index_select(0, at), part.tail, known)
+    for places, heads, relations, row in shared_rows(queries, graph.entities):
+        logits, known, tails = ranker.logits(heads, relations), graph.known.of(heads, relations), queries.tail[places]
+        at, gold = to_device(row, device), to_device(tails[:, None], device)
+        bare = filtered_ranks(logits[0], row, tails, known)
 
         found = shortlist(ranker.evidence, logits, heads, relations)
-        scores, listed = of_folds(ranker.by_fold(found, relations)[at], folds[rows]), found.candidates[shared]
+        scores, listed = of_folds(ranker.by_fold(found, relations)[at], folds[places]), found.candidates[row]
         hidden = np.sort(pair_key(known.owners(), known.values))
-        is_known = find_sorted(hidden, pair_key(np.arange(part.size)[:, None], listed).ravel()) >= 0
-        rivals = to_device((listed >= 0) & ~is_known.reshape(listed.shape), device)
+        is_known = find_sorted(hidden, pair_key(np.arange(len(heads))[:, None], found.candidates).ravel()) >= 0
+        rivals = to_device((listed >= 0) & ~is_known.reshape(found.candidates.shape)[row], device)
         is_gold = to_device(listed, device) == gold
 
         # The share of a place that each listed rival costs: by the ranker, and by the model.
@@ -36,5 +36,5 @@ def rerank(ranker: Ranker, queries: Triples, folds: Array) -> Array:
         theirs = logits[0][at[:, None], to_device(listed, device)] - logits[0][at[:, None], gold]
         by_model = ((theirs.sign() + 1) * rivals).sum(1) / 2
         final = torch.where(is_gold.any(1), 1 + by_ranker, bare - by_model + rivals.sum(1))
-        ranks[:, rows] = torch.stack([final, bare]).cpu().numpy()
+        ranks[:, places] = torch.stack([final, bare]).cpu().numpy()
     return ranks

@@ -9,24 +9,23 @@ from kgcore.ragged import Array
 from kgtrain.evidence.sheet import SIGNALS
 from kgtrain.hardware import to_device
 from kgtrain.ranker.ranker import Ranker
-from kgtrain.ranker.shortlist import Shortlist, shortlist
+from kgtrain.ranker.shortlist import Shortlist
 
 
-def shares(ranker: Ranker, heads: Array, relations: Array, answers: Array) -> Array:
-    """[answers, 1 + signals] for one query; each row sums to that candidate's score.
+def shares(ranker: Ranker, found: Shortlist, relations: Array, slots: Array) -> Array:
+    """[slots, 1 + signals] for one query; each row sums to that candidate's score.
 
     The first is its score with no evidence at all. The rest are exact Shapley values: what a signal adds, averaged
     over every order in which the signals could be switched on.
     """
-    found = shortlist(ranker.evidence, ranker.logits(heads, relations), heads, relations, extra=answers[None])
     count = len(SIGNALS)
     on = (np.arange(2**count)[:, None] >> np.arange(count)) & 1  # every subset of the signals
     masks = np.ones((len(on), found.inputs.shape[2]), np.float32)
     for signal, columns in enumerate(SIGNALS.values()):
         masks[:, columns] = on[:, [signal]]
-    inputs = found.inputs[0, -len(answers) :, None] * to_device(masks, ranker.device)
-    variants = Shortlist(np.zeros((1, len(answers) * len(on))), found.linked, inputs.flatten(0, 1)[None], found.context)
-    scores = ranker.by_fold(variants, relations).mean(-1).view(len(answers), len(on)).to("cpu", torch.float64).numpy()
+    inputs = found.inputs[0, to_device(slots, ranker.device), None] * to_device(masks, ranker.device)
+    variants = Shortlist(np.zeros((1, len(slots) * len(on))), found.linked, inputs.flatten(0, 1)[None], found.context)
+    scores = ranker.by_fold(variants, relations).mean(-1).view(len(slots), len(on)).to("cpu", torch.float64).numpy()
 
     others = on.sum(1, keepdims=True) - on
     orders = np.array([factorial(size) * factorial(count - size - 1) / factorial(count) for size in range(count)])

@@ -12,7 +12,7 @@ from kgtrain.evidence.gather import QUERY_TRAITS, TRAITS, Evidence
 from kgtrain.evidence.sheet import COLUMNS
 from kgtrain.graph import Graph
 from kgtrain.hardware import to_device
-from kgtrain.scorer import cells, hide, top
+from kgtrain.scorer import cells, hide, hiding, rows_in_cache, top
 
 FIRST_TOP, OTHER_TOP = 64, 32  # candidates from the first model, and from each other one
 FLOOR = -20.0  # of a log-probability
@@ -47,6 +47,11 @@ class Shortlist(NamedTuple):
 
 def input_sizes(judges: int) -> tuple[int, int]:
     return COLUMNS + TRAITS + judges * PER_MODEL, COLUMNS + QUERY_TRAITS + judges * PER_MODEL_AND_QUERY
+
+
+def numbers_a_row(graph: Graph, slots: int) -> int:
+    """What a query holds at most: its scores, or the inputs of a long list."""
+    return max(graph.entities, slots * input_sizes(1)[0])
 
 
 @torch.no_grad()
@@ -103,11 +108,10 @@ class _Summary(NamedTuple):
 
 
 def _summarise(scores: Tensor, anchors: tuple[Tensor, Tensor]) -> _Summary:
-    theirs = scores[anchors]
-    scores[anchors] = -torch.inf
-    values, ids = scores.topk(min(FIRST_TOP, scores.shape[1]))
-    best = values[:, 0].nan_to_num(neginf=0)
-    mass = best + (scores - best[:, None]).clamp_(min=2 * FLOOR).exp_().sum(1).log()
-    scores[anchors] = theirs
+    with hiding(scores, anchors) as theirs:
+        values, ids = scores.topk(min(FIRST_TOP, scores.shape[1]))
+        best = values[:, 0].nan_to_num(neginf=0)
+        blocks = zip(*(part.split(rows_in_cache(scores)) for part in (scores, best[:, None])))
+        mass = best + torch.cat([(block - most).clamp_(min=2 * FLOOR).exp_().sum(1) for block, most in blocks]).log()
     odds = torch.zeros_like(mass).index_add_(0, anchors[0], (theirs - mass[anchors[0]]).clamp(max=-FLOOR).exp())
     return _Summary(values, ids, mass, torch.stack([(best - mass).clamp(max=0), mass, odds.log1p().clamp(max=8)], 1))

@@ -10,9 +10,11 @@ from numba import njit
 from kgcore.artifact import pair_key
 from kgcore.hashing import hash_ids
 from kgcore.ragged import Array, Ragged, offsets_of, spans
+from kgtrain.cache import remembered
 from kgtrain.graph import Graph
 from kgtrain.settings.config import TextConfig
 
+FEWEST_CACHED = 5000  # entities; fewer are tokenised in a moment
 SHORT_DESCRIPTION_WORDS = 20
 CHARACTERS_PER_TOKEN = 32  # generous: cutting a long text here never changes the tokens that are kept
 
@@ -46,25 +48,37 @@ def entity_text(name: str, description: str | None) -> str:
 class Tokens:
     def __init__(self, tokenizer: Any, graph: Graph, config: TextConfig) -> None:
         self.tokenizer, self.config = tokenizer, config
-        entities, phrases = graph.artifact.entities, graph.artifact.relations.table["phrase"].to_pylist()
-        descriptions = entities.table["description"].to_pylist()
-        short = [
-            len((text or "").split(None, SHORT_DESCRIPTION_WORDS)) < SHORT_DESCRIPTION_WORDS for text in descriptions
-        ]
-
+        artifact, phrases = graph.artifact, graph.artifact.relations.table["phrase"].to_pylist()
         probe = tokenizer("a", "b", return_special_tokens_mask=True)
         ids, special = np.array(probe["input_ids"], np.int32), probe["special_tokens_mask"]
         before, after = (len([*takewhile(bool, marks)]) for marks in (special, special[::-1]))
         inner = slice(before, len(ids) - after)
+        if graph.entities < FEWEST_CACHED or not hasattr(tokenizer, "backend_tokenizer"):
+            found = self._of_entities(graph)
+        else:
+            inputs = artifact.manifest.fingerprint, tokenizer.backend_tokenizer.to_str()
+            found = remembered(
+                "tokens", [inputs, config.max_tokens, config.neighbor_names], lambda: self._of_entities(graph)
+            )
         self.pieces = _Pieces(
-            self._tokenise([*map(entity_text, entities.names, descriptions), ""]),
-            self._tokenise([f" {name}" for name in entities.names]),
-            _first_neighbors(graph, config.neighbor_names * np.array([*short, False])),
+            Ragged(found["text_offsets"], found["texts"]),
+            Ragged(found["name_offsets"], found["names"]),
+            Ragged(found["padding_offsets"], found["padding"]),
             self._tokenise([text for phrase in phrases for text in (phrase, f"inverse {phrase}")]),
             ids[:before],
             ids[inner][np.array(special[inner], bool)],
             ids[inner.stop :],
         )
+
+    def _of_entities(self, graph: Graph) -> dict[str, Array]:
+        names, descriptions = (graph.artifact.entities.table[column].to_pylist() for column in ("name", "description"))
+        words = np.array([len((text or "").split(None, SHORT_DESCRIPTION_WORDS)) for text in descriptions])
+        counts = self.config.neighbor_names * np.append(words < SHORT_DESCRIPTION_WORDS, False)
+        found = {}
+        found["text_offsets"], found["texts"] = self._tokenise([*map(entity_text, names, descriptions), ""])
+        found["name_offsets"], found["names"] = self._tokenise([f" {name}" for name in names])
+        found["padding_offsets"], found["padding"] = _first_neighbors(graph, counts)
+        return found
 
     def _tokenise(self, texts: Sequence[str]) -> Ragged:
         most, lengths, values = self.config.max_tokens, list[int](), []
@@ -112,7 +126,8 @@ class Tokens:
 
 
 def _first_neighbors(graph: Graph, counts: Array) -> Ragged:
-    links = np.unique(pair_key(graph.neighbors.owners(), graph.neighbors.values))
+    links = np.sort(pair_key(graph.neighbors.owners(), graph.neighbors.values))
+    links = links[np.diff(links, prepend=-1) > 0]  # np.unique is many times slower
     lengths = np.bincount(links >> 32, minlength=len(counts))
     return spans(links.astype(np.int32), offsets_of(lengths)[:-1], np.minimum(lengths, counts))
 

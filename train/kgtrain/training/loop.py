@@ -12,6 +12,7 @@ from kgtrain import team
 from kgtrain.batches import Batch, steps_per_epoch
 from kgtrain.hardware import keep_freed_memory, mixed_precision
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer, rate_at
 from kgtrain.runs.checkpoints import START, Checkpoints, Position
 from kgtrain.runs.history import Validation
 from kgtrain.settings.phases import Phase
@@ -19,7 +20,6 @@ from kgtrain.tensor_files import under
 from kgtrain.terms.saca import Saca
 from kgtrain.training.feeding import feed
 from kgtrain.training.monitor import Monitor, stop_requests
-from kgtrain.training.optimizer import Optimizer, rate_at
 from kgtrain.training.validation import validate
 
 SECONDS_BETWEEN_LOOKS = 0.5  # reading the loss makes the host wait for a GPU

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from kgtrain.backbones.base import blend
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.runs.checkpoints import Checkpoints
 from kgtrain.runs.history import Validation
 from kgtrain.settings.phases import phases_of
 from kgtrain.tensor_files import Weights, under
 from kgtrain.training.loop import Watcher, fit
-from kgtrain.training.optimizer import Optimizer
 from kgtrain.training.validation import validate
 
 GAMMAS = (0.5, 0.25, 0.75, 0.0, 1.0)

@@ -8,11 +8,11 @@ from kgcore.artifact import Triples, concatenate
 from kgcore.errors import KGError
 from kgtrain.backbones.table import tables_of
 from kgtrain.model import Model
+from kgtrain.optimizer import Optimizer
 from kgtrain.runs.run import Run
 from kgtrain.settings.phases import phases_of
 from kgtrain.tensor_files import Weights, load_tensors
 from kgtrain.training.loop import state_of
-from kgtrain.training.optimizer import Optimizer
 
 log = logging.getLogger("kgcomplete")
 
