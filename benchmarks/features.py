@@ -204,7 +204,7 @@ def of_generated(fresh, machine):
         generate.write(folder := fresh(), entities, 14, count)
         return kgprep.build(dataset="wikidata5m", data_dir=folder, out=fresh()).path
 
-    for model, path in [("raa-kgc", texts(150, 300)), ("frozen", texts(6000, 20_000))]:
+    for model, path in [("raa-kgc", texts(60, 100)), ("frozen", texts(5000, 20_000))]:
         settings = ONE_EPOCH | {"model": model, "text.encoder": MINILM}
         name, line, call = training(f"run {model}, one epoch", path, settings, out := fresh(), fresh)
         yield Feature(name, line, call, lambda call=call: machine.products_of(call), "products")
@@ -219,9 +219,9 @@ def of_generated(fresh, machine):
         "reading",
     )
 
-    rows, types = generate.triples(*generate.SIZES["0.2m"])
+    rows, types = generate.triples(10_000, 20, 50_000)
     rows.write_csv(triples := fresh(".csv"))
-    pl.DataFrame({"id": range(len(types)), "class": types})[::20].write_csv(labels := fresh(".csv"))
+    pl.DataFrame({"id": range(len(types)), "class": types})[::10].write_csv(labels := fresh(".csv"))
     yield Feature(
         "build, from CSV with labels",
         ["kgprep", "build", triples, "--labels", labels, "--out", (path := fresh())],

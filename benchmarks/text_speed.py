@@ -30,8 +30,10 @@ from measure import header, in_own_process, row, seconds, waiter
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
 
 
-def our_step(config, graph, device):
+def our_step(config, graph, device, compiled=False):
     model = Model(config, graph).to(device).train()
+    if compiled:
+        model.compile_step()
     optimizer = Optimizer(model, config.train)
     return lambda batch: train_step(model, optimizer, batch, config.train.rate)
 

@@ -1,7 +1,6 @@
 """From a graph as it was read to the artifact's tables."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -11,7 +10,8 @@ from kgcore.errors import KGError
 from kgcore.manifest import Contents, Settings
 from kgcore.schema import Split
 from kgcore.writer import Writer
-from kgprep.derive import Means, write_derived
+from kgprep.choices import Holdout, Means
+from kgprep.derive import write_derived
 from kgprep.findings import findings
 from kgprep.graph import inverse_graph
 from kgprep.labels import giveaways, number_labels
@@ -20,11 +20,6 @@ from kgprep.sources.raw import RawGraph
 from kgprep.split import split_triples, thinned
 from kgprep.stages import Stages
 from kgprep.texts import entity_table, relation_table
-
-
-class Holdout(NamedTuple):
-    share: float | None
-    train_on_all: bool
 
 
 def assemble(

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from kgcore.errors import KGError
 from kgcore.manifest import Settings, ViewSummary
 from kgcore.schema import ENTITY_VIEW, View
 from kgcore.writer import Writer
+from kgprep.choices import Means
 from kgprep.graph import InverseGraph
 from kgprep.paths import predictive_paths
 from kgprep.proximity.peers import find_peers
@@ -22,19 +22,6 @@ from kgprep.stages import Stages
 log = logging.getLogger("kgcomplete")
 
 SECONDS_FOR_A_WORKER = 60
-
-
-class Means(NamedTuple):
-    """How a build is carried out. None of it changes the result."""
-
-    threads: int
-    scheduler: str | None
-    exact: bool  # refuse a view that is past the budget
-
-
-def work_folder(artifact: Path) -> Path:
-    """Where an unfinished build keeps its blocks."""
-    return artifact.resolve().with_name(f".{artifact.resolve().name}.blocks")
 
 
 def write_derived(

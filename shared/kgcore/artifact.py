@@ -150,9 +150,8 @@ class Artifact:
         slots = self.peer_slots(view)
         k, parts = min(k, slots), self.parts[f"peers_{view}"]
         if len(parts) == 1:
-            return parts[0]["peer"].reshape(-1, slots)[subjects, :k], parts[0]["similarity"].reshape(-1, slots)[
-                subjects, :k
-            ]
+            peer, similarity = (column.reshape(-1, slots)[subjects, :k] for column in parts[0].values())
+            return peer, similarity
         peer, similarity = np.full((len(subjects), k), -1, np.int32), np.zeros((len(subjects), k), np.float32)
         first = 0
         for part in parts:

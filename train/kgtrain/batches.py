@@ -68,19 +68,9 @@ class Epoch:
     def batch(self, index: int, progress: float = 0.0) -> Batch:
         span = slice(self.cuts[index], self.cuts[index + 1])
         edges, row = self.edges[span], self.groups[span] - self.groups[span.start]
-        pairs = self.graph.edge_pair[edges[np.diff(row, prepend=-1) > 0]]
-        rng = np.random.default_rng([*self.seed, index + 1])
-        graph = self.graph
-        return Batch(
-            pairs,
-            graph.pair_entity[pairs],
-            graph.pair_relation[pairs],
-            row,
-            graph.anchors.values[edges],
-            rng,
-            index,
-            progress,
-        )
+        graph, rng = self.graph, np.random.default_rng([*self.seed, index + 1])
+        pairs, tails = graph.edge_pair[edges[np.diff(row, prepend=-1) > 0]], graph.anchors.values[edges]
+        return Batch(pairs, graph.pair_entity[pairs], graph.pair_relation[pairs], row, tails, rng, index, progress)
 
 
 def draw_negatives(graph: Graph, count: int, popular: float, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """Adagrad and AdamW through torch's fused kernels. A table's sparse gradient updates only the rows it touches."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adagrad import adagrad
@@ -74,35 +76,14 @@ class Optimizer:
     def _update(
         self, weights: list[Tensor], grads: list[Tensor], slots: list[list[Tensor]], steps: list[Tensor], rate: float
     ) -> None:
-        decay = self.config.weight_decay
+        shared: dict[str, Any] = {
+            "fused": True,
+            "lr": rate,
+            "weight_decay": self.config.weight_decay,
+            "maximize": False,
+        }
         if self.config.optimizer == "adagrad":
-            adagrad(
-                weights,
-                grads,
-                slots[0],
-                steps,
-                fused=True,
-                lr=rate,
-                weight_decay=decay,
-                lr_decay=0.0,
-                eps=1e-10,
-                maximize=False,
-            )
+            adagrad(weights, grads, slots[0], steps, lr_decay=0.0, eps=1e-10, **shared)
         else:
-            adam(
-                weights,
-                grads,
-                slots[0],
-                slots[1],
-                [],
-                steps,
-                fused=True,
-                decoupled_weight_decay=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate,
-                weight_decay=decay,
-                eps=1e-8,
-                maximize=False,
-            )
+            shared |= {"decoupled_weight_decay": True, "amsgrad": False}
+            adam(weights, grads, slots[0], slots[1], [], steps, beta1=0.9, beta2=0.999, eps=1e-8, **shared)

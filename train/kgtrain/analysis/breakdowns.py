@@ -1,6 +1,6 @@
 """Metrics for groups of queries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ def breakdowns(graph: Graph, queries: Triples, ranks: Array) -> dict[str, Groups
         "answer's degree": _binned(graph.degrees[queries.tail], DEGREES),
         "anchors": _binned(anchors, ANCHORS),
     }
-    return {name: _by(codes, labels, ranks) for name, (codes, labels) in groupings.items()}
+    return {name: by_group(codes, labels, ranks, metrics) for name, (codes, labels) in groupings.items()}
 
 
 def _binned(values: Array, starts: Sequence[int]) -> tuple[Array, list[str]]:
@@ -37,6 +37,6 @@ def _binned(values: Array, starts: Sequence[int]) -> tuple[Array, list[str]]:
     return np.searchsorted(starts, values, "right") - 1, [*labels, f"{starts[-1]}+"]
 
 
-def _by(codes: Array, labels: Sequence[str], ranks: Array) -> Groups:
-    rows = group(codes, ranks, 0)
-    return {labels[code]: {"queries": len(rows.row(code)), **metrics(rows.row(code))} for code in np.unique(codes)}
+def by_group(codes: Array, labels: Sequence[str], values: Array, summary: Callable[[Array], dict]) -> Groups:
+    rows = group(codes, values, 0)
+    return {labels[code]: {"queries": len(rows.row(code)), **summary(rows.row(code))} for code in np.unique(codes)}

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from kgcore.artifact import Triples
-from kgcore.ragged import Array, group
+from kgcore.ragged import Array
+from kgtrain.analysis.breakdowns import by_group
 from kgtrain.backbones.frozen import Frozen
 from kgtrain.graph import Graph
 from kgtrain.ranking import shared_rows
@@ -54,8 +55,7 @@ def confusion(scorer: Scorer, queries: Triples, rivals: Array, likeness: Array) 
         confused[rows] = (lead.sign().cpu().numpy() + 1) / 2
 
     def rates(codes: Array, labels: list[str]) -> dict[str, dict[str, float]]:
-        rows = group(codes, confused, 0)
-        return {labels[c]: {"queries": len(rows.row(c)), "rate": float(rows.row(c).mean())} for c in np.unique(codes)}
+        return by_group(codes, labels, confused, lambda own: {"rate": float(own.mean())})
 
     return {
         "band": rates(np.searchsorted([*BANDS.values()], likeness, "right") - 1, [*BANDS]),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kgcore.errors import KGError, unknown
+from kgcore.errors import KGError
 from kgcore.ragged import Array, group
 from kgcore.schema import Split
 from kgtrain.analysis import geometry
@@ -16,7 +16,7 @@ from kgtrain.analysis.breakdowns import breakdowns
 from kgtrain.analysis.confusion import confusion, distractors, reference_vectors
 from kgtrain.analysis.intervals import Interval, intervals, outcomes, paired
 from kgtrain.answers.classes import guesses
-from kgtrain.answers.evaluation import Ranked, rank_split
+from kgtrain.answers.evaluation import Ranked, check_split, rank_split
 from kgtrain.runs.run import Run, open_run
 
 CASES, CASE_ANSWERS, SHOWN_ENTITIES = 5, 5, 4
@@ -26,8 +26,7 @@ class Study:
     """Samples depend only on the graph, so every run of it is shown the same queries and entities."""
 
     def __init__(self, run: Run, split: Split) -> None:
-        if split not in ("valid", "test"):
-            raise unknown("split", split, ["valid", "test"])
+        check_split(split)
         self.run, self.split, self.graph = run, split, run.graph
 
     @cached_property

@@ -41,8 +41,7 @@ def evaluate(
 
     `artifact` names another graph, and `ranks` a file for each query's rank. A classifier gets accuracy and macro F1.
     """
-    if split not in ("valid", "test"):
-        raise unknown("split", split, ["valid", "test"])
+    check_split(split)
     check_output(ranks)
     opened = open_run(run, artifact, device) if ranks is None else open_for_facts(run, artifact, device)
     if opened.classifies:
@@ -55,6 +54,11 @@ def evaluate(
     by_anchors = {name: {"queries": len(part), **metrics(part)} for name, part in groups.items() if len(part)}
     counts = {"split": split, "queries": queries.size, "candidates": candidates}
     return {**counts, **metrics(found), "model": metrics(model_ranks), **by_anchors}
+
+
+def check_split(split: str) -> None:
+    if split not in ("valid", "test"):
+        raise unknown("split", split, ["valid", "test"])
 
 
 def rank_split(run: Run, split: Split) -> Ranked:

@@ -41,7 +41,8 @@ def export(
             vectors = tensor.detach().cpu().numpy()
             np.save(draft / f"{name}.npy", vectors)
             column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            pq.write_table(labels.append_column("vector", column), draft / f"{name}.parquet")
+            plain = {"use_dictionary": False, "compression": "none", "write_statistics": False}  # floats do not shrink
+            pq.write_table(labels.append_column("vector", column), draft / f"{name}.parquet", **plain)
     return folder
 
 

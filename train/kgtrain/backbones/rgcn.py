@@ -1,6 +1,6 @@
 """Entity classification: R-GCN, and E-R-GCN with its evidential loss."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,8 +108,8 @@ class RGCN(Backbone):
         graph = self.graph
         rows: Tensor = self.first
         if self.config.classifier.bases:
-            owners, kinds = self._row_keys
-            rows = (self.coefficients[0].index_select(0, kinds)[..., None] * rows.index_select(0, owners)).sum(1)
+            (owners, kinds), bases = self._row_keys, zip(self.coefficients[0].T, self.first.unbind(1))
+            rows = reduce(torch.add, (a.index_select(0, kinds)[:, None] * v.index_select(0, owners) for a, v in bases))
         of_pairs, own = rows.split([len(graph.pair_entity), graph.entities])
         return _Averaged.apply(of_pairs, *self._readers) + own
 

@@ -54,10 +54,8 @@ def gather_into(
     for query in queries:
         head, relation, candidates = asked.heads[query], asked.relations[query], found.candidates[query]
         pair = find_pair(edges, head, relation)
-        anchors, hidden = (
-            tails_of(edges, pair),
-            asked.hidden.values[asked.hidden.offsets[query] : asked.hidden.offsets[query + 1]],
-        )
+        anchors = tails_of(edges, pair)
+        hidden = asked.hidden.values[asked.hidden.offsets[query] : asked.hidden.offsets[query + 1]]
         _fill(sheet, sources, head, relation, pair, walks)
 
         is_anchor[anchors], taken[hidden], taken[candidates[: asked.given]] = True, True, True

@@ -64,13 +64,11 @@ def add_paths(sheet: Sheet, edges: Edges, rules: Rules, head: int, relation: int
 @njit(cache=True, nogil=True)
 def count_links(edges: Edges, head: int, relation: int, candidate: int) -> tuple[int, int]:
     """Edges between the two under other relations: those that point the way of `relation`, and the rest."""
-    if (
-        edges.first_pair[head + 1] - edges.first_pair[head]
-        > edges.first_pair[candidate + 1] - edges.first_pair[candidate]
-    ):
+    first_pair = edges.first_pair
+    if first_pair[head + 1] - first_pair[head] > first_pair[candidate + 1] - first_pair[candidate]:
         head, relation, candidate = candidate, relation ^ 1, head
     along = against = 0
-    for pair in range(edges.first_pair[head], edges.first_pair[head + 1]):
+    for pair in range(first_pair[head], first_pair[head + 1]):
         other = edges.pair_relation[pair]
         if other != relation and holds(tails_of(edges, pair), candidate):
             along += (other ^ relation) & 1 == 0

@@ -38,11 +38,8 @@ def defaults_for(wanted: Config, graph: Graph, on_gpu: bool) -> Overrides:
 def search_space(config: Config, graph: Graph) -> dict[str, list[float]]:
     """The values to try for each setting, in ascending order. No term that is switched on can get a weight of zero."""
     family = family_of(config)
-    if (
-        family == "graph"
-        and config.search
-        and (graph.artifact.column("labels", "split") < 2).sum() >= FEWEST_SEARCH_LABELS
-    ):
+    labels = (graph.artifact.column("labels", "split") < 2).sum()
+    if family == "graph" and config.search and labels >= FEWEST_SEARCH_LABELS:
         return {"classifier.bases": [0, 2], "classifier.penalty": [0, 5e-4, 5e-3]}
     enough = graph.held_out("valid").size >= FEWEST_SEARCH_TRIPLES
     if not (config.search and enough and _is_small(graph)) or family in ("text", "graph"):

@@ -85,10 +85,8 @@ def shortlist(
     found = evidence.gather(heads, relations, given, extra, anchors if hidden is None else hidden, allowed)
 
     columns = to_device(found.candidates.clip(0), device)
-    inputs, context = (
-        [to_device(found.evidence, device), to_device(found.traits, device)],
-        [to_device(found.query, device)],
-    )
+    inputs = [to_device(found.evidence, device), to_device(found.traits, device)]
+    context = [to_device(found.query, device)]
     for scores, summary in zip(logits, summaries):
         own = scores.gather(1, columns)
         log_p = (own - summary.mass[:, None]).clamp(FLOOR, 0)

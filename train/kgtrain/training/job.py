@@ -132,16 +132,8 @@ def _announce(model: Model, job: Job) -> None:
     loss = "" if family in ("text", "graph") else f" by {config.loss.kind} loss"
     precision = "bfloat16" if uses_bfloat16(job.device, config.train.precision) else "float32"
     where = f"{job.device} in {precision}" + f" with {team.size()} ranks" * (team.size() > 1)
-    log.info(
-        "Training %s%s%s%s for %d epochs on %s, into %s",
-        config.model,
-        size,
-        terms,
-        loss,
-        config.train.epochs,
-        where,
-        job.folder,
-    )
+    what = f"{config.model}{size}{terms}{loss}"
+    log.info("Training %s for %d epochs on %s, into %s", what, config.train.epochs, where, job.folder)
     if family != "graph" and not job.graph.held_out("valid").size:
         log.warning("There are no validation triples, so nothing is tuned and the last epoch is kept.")
     table = artifact.entities.table

@@ -40,14 +40,8 @@ class Monitor:
     def __init__(
         self, label: str, first_step: int, last_step: int, triples_per_step: float, quiet: bool, metric: str
     ) -> None:
-        self.metric = metric
-        console = Console(stderr=True)
-        self.label, self.first_step, self.last_step, self.triples_per_step = (
-            label,
-            first_step,
-            last_step,
-            triples_per_step,
-        )
+        self.label, self.metric, self.triples_per_step = label, metric, triples_per_step
+        self.first_step, self.last_step, console = first_step, last_step, Console(stderr=True)
         self.quiet, self.live = quiet, console.is_terminal and not quiet and log.isEnabledFor(logging.INFO)
         columns = TextColumn("{task.description}"), BarColumn(), TimeRemainingColumn()
         self.bar = Progress(*columns, console=console, disable=not self.live, transient=True, redirect_stdout=False)

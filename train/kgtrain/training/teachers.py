@@ -1,5 +1,6 @@
 """Which model must be trained before this one: PMD's chain, and InsKGC's first model."""
 
+from kgtrain.backbones.textual import Textual
 from kgtrain.model import Model
 from kgtrain.scorer import Scorer
 from kgtrain.settings.config import Config
@@ -26,8 +27,8 @@ def teacher_config(config: Config) -> Config:
 
 def attach(model: Model, teacher: Scorer | None) -> None:
     """Give the model what it learns from besides the graph."""
-    if model.config.text.hard_negatives:
-        model.backbone.hard_negatives = hard_negative_sampler(model.config.text, model.graph, teacher)  # type: ignore[assignment]
+    if isinstance(model.backbone, Textual) and model.config.text.hard_negatives:
+        model.backbone.hard_negatives = hard_negative_sampler(model.config.text, model.graph, teacher)
     if isinstance(distillation := model.terms.get("distill"), Distillation):
         assert teacher is not None
         distillation.learn_from(teacher.backbone, model.backbone)
