@@ -91,6 +91,20 @@ def test_a_resumed_run_ends_with_the_same_weights(quick, monkeypatch, model, set
     assert history_of("cut") == history_of("whole")
 
 
+def test_a_crash_between_thinned_checkpoints_loses_only_time(quick, monkeypatch):
+    options = {"settings": {"train.validations": 6}, "epochs": 6}
+    quick("complex", "whole", **options)
+    monkeypatch.setattr(loop, "CHECKPOINT_SHARE", 0)  # as if epochs took no time beside a checkpoint
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        real, left = loop.validate, iter([1, 1, 1, 1, 0])
+        patch.setattr(loop, "validate", lambda model: real(model) / next(left))
+        quick("complex", "cut", **options)
+    assert len(Checkpoints(Path("cut/checkpoints")).load("train-last")[1].history) == 1 < len(history_of("cut"))
+    quick("complex", "cut", resume=True, **options)
+    assert_close(weights_of("cut"), weights_of("whole"), atol=0, rtol=0)
+    assert history_of("cut") == history_of("whole")
+
+
 def test_early_stopping_keeps_the_best_epoch(quick, monkeypatch):
     mrrs, seen = iter([0.1, 0.5, 0.4, 0.3, 0.9]), []
     monkeypatch.setattr(loop, "validate", lambda model: seen.append(model.backbone.entity.weight.clone()) or next(mrrs))

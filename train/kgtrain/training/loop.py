@@ -23,10 +23,27 @@ from kgtrain.training.monitor import Monitor, stop_requests
 from kgtrain.training.validation import validate
 
 SECONDS_BETWEEN_LOOKS = 0.5  # reading the loss makes the host wait for a GPU
-SECONDS_BETWEEN_CHECKPOINTS = 600  # within a long epoch
-
+SECONDS_BETWEEN_CHECKPOINTS = 600  # at most
+CHECKPOINT_SHARE = 0.05  # of the time; so where epochs are quick, only some end in a checkpoint
 
 Watcher = Callable[[str, list[Validation]], None]  # told a phase's name and its history so far, after each epoch
+
+
+class _Saver:
+    """Writes a phase's last state, and says when that is worth doing again."""
+
+    def __init__(self, write: Callable[[], None]) -> None:
+        self.write, self.saved, self.took = write, time.monotonic(), 0.0
+
+    def save(self) -> None:
+        started = time.monotonic()
+        self.write()
+        self.saved = time.monotonic()
+        self.took = self.saved - started
+
+    def is_due(self, after_epoch: bool) -> bool:
+        waited = time.monotonic() - self.saved
+        return waited > SECONDS_BETWEEN_CHECKPOINTS or (after_epoch and CHECKPOINT_SHARE * waited >= self.took)
 
 
 def train_step(model: Model, optimizer: Optimizer, batch: Batch, rate: float) -> torch.Tensor:
@@ -54,11 +71,9 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
     position = _restore(model, optimizer, phase, checkpoints)
     watch(phase.name, position.history)
 
-    def save_last() -> None:
-        checkpoints.save(f"{phase.name}-last", state_of(model, optimizer), position)
-
+    last = _Saver(lambda: checkpoints.save(f"{phase.name}-last", state_of(model, optimizer), position))
     if not phase.epochs:  # a warm-up of no epochs hands on the first weights
-        save_last()
+        last.save()
     with (
         stop_requests() as stop,
         Monitor(phase.name, position.step, last_step, graph.edges / per_epoch, trial, metric) as monitor,
@@ -67,19 +82,18 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
         while position.step < last_step and position.since_best < config.patience:
             number, first = divmod(position.step, per_epoch)
             total = torch.tensor(position.epoch_loss if first else 0.0, device=model.backbone.device)
-            looked = saved = time.monotonic()
+            looked = time.monotonic()
             model.train()
             for index in range(first, per_epoch):
                 total += train_step(model, optimizer, next(batches), rate_at(config, position.step, steps))
                 position.step += 1
                 ending, now = index + 1 == per_epoch, time.monotonic()
-                stopping, overdue = team.anyone(stop.is_set(), now - saved > SECONDS_BETWEEN_CHECKPOINTS)
+                stopping, overdue = team.anyone(stop.is_set(), last.is_due(after_epoch=False))
                 if ending or stopping or overdue or now - looked > SECONDS_BETWEEN_LOOKS:
                     position.epoch_loss, looked = _finite(total.item(), number + 1), now
                     monitor.show(position.step, number + 1, position.epoch_loss / (index + 1))
                     if not ending and (stopping or overdue):
-                        save_last()
-                        saved = now
+                        last.save()
                         if stopping:
                             raise KeyboardInterrupt
 
@@ -91,11 +105,14 @@ def fit(model: Model, optimizer: Optimizer, phase: Phase, checkpoints: Checkpoin
             monitor.show(position.step, record.epoch, record.loss, record.valid_mrr)
             if due and _improves(position, record):
                 checkpoints.save(f"{phase.name}-best", model.state_dict(), position)
-            if not trial or position.step == last_step or position.since_best >= config.patience:
-                save_last()
+            stopping, overdue = team.anyone(stop.is_set(), not trial and last.is_due(after_epoch=True))
+            if stopping or overdue or position.step == last_step or position.since_best >= config.patience:
+                last.save()
             watch(phase.name, position.history)
-            if team.anyone(stop.is_set())[0]:
-                raise KeyboardInterrupt
+            if stopping:
+                break
+        if team.anyone(stop.is_set())[0]:
+            raise KeyboardInterrupt
     return position
 
 
