@@ -72,7 +72,9 @@ def test_every_recipe_runs_on_any_artifact(quick, recipe):
     assert 0 < run.record.valid_mrr <= 1
 
 
-@pytest.mark.parametrize(("model", "settings"), [("complex", {"train.group": 4}), ("simkgc", {"text.pre_batches": 1})])
+@pytest.mark.parametrize(
+    ("model", "settings"), [("complex", {"train.group": 4}), ("simkgc", {"text.pre_batches": 1, "text.layers": 1})]
+)
 @pytest.mark.parametrize(("stop_at", "kind"), [(2, signal.SIGINT), (11, signal.SIGTERM), (15, None)])
 def test_a_resumed_run_ends_with_the_same_weights(quick, monkeypatch, model, settings, stop_at, kind):
     options = {"settings": settings | {"saca.warmup": 0.5}, "saca": True, "raa": True, "epochs": 3}
