@@ -25,7 +25,7 @@ def short_ranker_fits():
     from kgtrain.ranker import fitting
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "FEWEST_STEPS", 160)
+        patch.setattr(fitting, "FEWEST_STEPS", 80)
         yield
 
 

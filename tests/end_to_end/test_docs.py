@@ -76,7 +76,7 @@ def test_the_readmes_commands_run(cli, encoder, monkeypatch):
     frame(facts).write_csv("facts.csv")
     write("names.csv", "id,name\nm0,Marie Curie\n")
     monkeypatch.setattr(NamedDataset, "read", lambda _: RawGraph({"train": frame(facts).to_arrow()}))
-    monkeypatch.setattr(fitting, "FEWEST_STEPS", 10)
+    monkeypatch.setattr(fitting, "FEWEST_STEPS", 5)
     monkeypatch.setattr(fitting, "EPOCHS", 0)
     quick = ["--epochs", 1, "--set", "search=false"]
     for command in commands_of(DOCS.parent / "README.md"):

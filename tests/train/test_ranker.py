@@ -101,14 +101,12 @@ def test_test_triples_reach_no_fit(ranked):
 
 
 def test_a_fold_never_learns_from_its_own_triples(ranked, monkeypatch):
+    monkeypatch.setattr(fitting, "FEWEST_STEPS", 20)
     examples, _ = fitting._examples(ranked.ranker.evidence, [ranked.scorer], 1000, np.random.default_rng(0))
     own = examples.true & (examples.fold == 0)
     moved = examples._replace(inputs=examples.inputs + 3 * own[..., None])
     monkeypatch.setattr(torch, "std_mean", lambda x, *_, **__: (torch.ones(x.shape[1]), torch.zeros(x.shape[1])))
-    one, other = (
-        fitting._train(each, 10, 1, fitting._Try(8, 0.1, 0.01), 20, 0).scores(*examples[:3])
-        for each in (examples, moved)
-    )
+    one, other = (fitting._train(each, 10, 1, 8, 0.1, 0).scores(*examples[:3]) for each in (examples, moved))
     assert [torch.equal(one[..., fold], other[..., fold]) for fold in range(FOLDS)] == [True, False, False, False]
     assert np.array_equal(fold_of(np.arange(50), np.arange(50, 100)), fold_of(np.arange(50, 100), np.arange(50)))
 

@@ -23,7 +23,7 @@ from kgtrain.settings.config import TrainConfig
 
 FEWEST_TRIPLES = 50
 FEWEST_LINKED = 5
-BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 48, 10, 300, 4000  # the tries share these
+RATE, BATCH, EPOCHS, FEWEST_STEPS, MOST_STEPS = 0.01, 48, 10, 300, 4000
 MANY_QUERIES = 8000
 HOPELESS = 0.2  # q of a generalised cross-entropy, which cares less than the usual one for answers far down the list
 
@@ -32,12 +32,6 @@ class Fit(NamedTuple):
     network: Network
     mrr: float  # out of fold, counting an answer that is not shortlisted as 0
     bare_mrr: float  # the first model's, counted in the same way
-
-
-class _Try(NamedTuple):
-    width: int
-    decay: float
-    rate: float
 
 
 class _Examples(NamedTuple):
@@ -66,10 +60,8 @@ def fit(evidence: Evidence, judges: Sequence[Judge], most_queries: int, seed: in
     if not len(examples.true):
         return None
     # Few examples need a strong decay or a weak one, and only trying tells which.
-    queries = len(examples.true)
-    tries = [_Try(64, 0.1, 0.01)] if queries >= MANY_QUERIES else [_Try(32, 3.0, 0.015), _Try(32, 0.3, 0.015)]
-    steps = int(np.clip(EPOCHS * queries // BATCH, FEWEST_STEPS, MOST_STEPS)) // len(tries)
-    networks = [_train(examples, evidence.graph.relations, len(judges), each, steps, seed) for each in tries]
+    shapes = [(64, 0.1)] if len(examples.true) >= MANY_QUERIES else [(32, 3.0), (32, 0.3)]
+    networks = [_train(examples, evidence.graph.relations, len(judges), *shape, seed) for shape in shapes]
     sums = [_reciprocal_ranks(examples, network.scores(*examples[:3])) for network in networks]
     bare = _reciprocal_ranks(examples, examples.inputs[..., COLUMNS + TRAITS, None].expand(-1, -1, FOLDS))
     return Fit(networks[int(np.argmax(sums))].eval(), max(sums) / answers, bare / answers)
@@ -101,11 +93,12 @@ def _examples(
     return _Examples(*map(torch.cat, zip(*parts))), len(answers.of(asked.head, asked.relation).values)
 
 
-def _train(examples: _Examples, relations: int, judges: int, how: _Try, steps: int, seed: int) -> Network:
+def _train(examples: _Examples, relations: int, judges: int, width: int, decay: float, seed: int) -> Network:
     inputs, context, relation, true, false, rivals, fold = examples
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = Network(inputs.shape[2], context.shape[1], relations, how.width)
+        network = Network(inputs.shape[2], context.shape[1], relations, width)
+        steps = int(np.clip(EPOCHS * len(true) // BATCH, FEWEST_STEPS, MOST_STEPS))
         # A query with many answers is drawn more often, and each of its answers then counts for less.
         weight = true.sum(1).float().sqrt()
         batches = torch.multinomial(weight, steps * BATCH, replacement=True).view(steps, BATCH)
@@ -118,7 +111,7 @@ def _train(examples: _Examples, relations: int, judges: int, how: _Try, steps: i
     network.linear.data[own] = 0.8 / judges * network.spread[own, None]  # it starts as the models' mean
 
     decayed = [weights.detach() for weights in network.parameters() if weights is not network.linear]
-    optimizer = Optimizer(network, config := TrainConfig(optimizer="adam", rate=how.rate, warmup_steps=10))
+    optimizer = Optimizer(network, config := TrainConfig(optimizer="adam", rate=RATE, warmup_steps=10))
     for step, rows in enumerate(batches):
         scores = network(inputs.index_select(0, rows), context[rows], relation[rows])
         against = scores.masked_fill(~rivals[rows, :, None], MASKED).logsumexp(1)
@@ -127,7 +120,7 @@ def _train(examples: _Examples, relations: int, judges: int, how: _Try, steps: i
         seen = fold[rows[row], slot, None] != torch.arange(FOLDS)
         ((losses * seen / weight[rows[row], None]).sum() / BATCH).backward()
         rate = rate_at(config, step, steps)
-        torch._foreach_mul_(decayed, 1 - rate * how.decay)
+        torch._foreach_mul_(decayed, 1 - rate * decay)
         optimizer.step(rate)
     return network
 
