@@ -44,9 +44,20 @@ def test_it_gives_the_same_gradients_from_a_fixed_number_of_graphs(make_model, g
     assert 0 < graphs[2] == graphs[-1]
 
 
-def test_a_compiled_run_is_an_ordinary_run(cli, toy, device):
-    options = ["--epochs", 2, "--dim", 8, "--set", "train.precision=float32", "--device", device]
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_compiled_run_is_an_ordinary_run(cli, toy, precision, device):
+    options = ["--epochs", 2, "--dim", 8, "--set", f"train.precision={precision}", "--device", device]
     cli("kgtrain", "run", toy.path, *options, "--out", "eager")
     cli("kgtrain", "run", toy.path, *options, "--out", "compiled", "--compile")
     assert counters["stats"]["unique_graphs"]
     assert kgtrain.evaluate("compiled")["mrr"] == pytest.approx(kgtrain.evaluate("eager")["mrr"], abs=0.03)
+
+
+def test_a_compiler_that_fails_leaves_a_run_to_resume(cli, toy, monkeypatch, device):
+    def missing(*_):
+        raise OSError("no working compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=missing))
+    command = "kgtrain", "run", toy.path, "--epochs", 1, "--dim", 4, "--device", device, "--out", "run"
+    assert "Drop --compile" in cli(*command, "--compile", fails=True)
+    assert "mrr" in cli(*command, "--resume")

@@ -6,6 +6,7 @@ import torch
 
 from kgcore.errors import KGError
 from kgcore.schema import SPLITS
+from kgtrain import ranking
 from kgtrain import scorer as scorer_module
 from kgtrain.ranking import metrics, rank
 from kgtrain.scorer import Scorer
@@ -24,7 +25,9 @@ def tied(make_model):
 
 @pytest.mark.parametrize("scores_at_once", [1, 500, 2**23])
 def test_ranks_match_a_slow_reference(tied, toy, monkeypatch, scores_at_once, device):
-    monkeypatch.setattr(scorer_module, "SCORES_AT_ONCE", scores_at_once)
+    for limit in ("SCORES_AT_ONCE", "MOST_SCORES", "SCORES_IN_CACHE"):
+        monkeypatch.setattr(scorer_module, limit, scores_at_once)
+    monkeypatch.setattr(ranking, "MOST_SHARING", scores_at_once // 30 + 1)
     scorer, queries, known = Scorer(tied.to(device)), toy.triples("test").with_inverses(), answers(toy, SPLITS)
     expected = []
     for scores, head, relation, tail in zip(scorer.scores(queries.head, queries.relation).tolist(), *queries):

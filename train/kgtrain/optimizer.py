@@ -76,12 +76,8 @@ class Optimizer:
     def _update(
         self, weights: list[Tensor], grads: list[Tensor], slots: list[list[Tensor]], steps: list[Tensor], rate: float
     ) -> None:
-        shared: dict[str, Any] = {
-            "fused": True,
-            "lr": rate,
-            "weight_decay": self.config.weight_decay,
-            "maximize": False,
-        }
+        decay = self.config.weight_decay
+        shared: dict[str, Any] = {"fused": True, "lr": rate, "weight_decay": decay, "maximize": False}
         if self.config.optimizer == "adagrad":
             adagrad(weights, grads, slots[0], steps, lr_decay=0.0, eps=1e-10, **shared)
         else:

@@ -13,6 +13,7 @@ from kgtrain.hardware import to_device
 from kgtrain.scorer import Scorer, cells, chunks, hiding, mixed, rows_in_cache
 
 EXACT_FLOAT_SUM = 2**24
+MOST_SHARING = 2**15  # queries in a chunk, however few rows they have
 
 
 class SharedRows(NamedTuple):
@@ -28,11 +29,12 @@ def shared_rows(queries: Triples, width: int) -> Iterator[SharedRows]:
     """In chunks that suit rows of `width` numbers."""
     keys = pair_key(queries.relation, queries.head)
     order = np.argsort(keys, kind="stable")
-    members = Ragged(np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1)), order)
-    for chunk in chunks(members.size, width):
-        own = members.take(np.arange(chunk.start, chunk.stop))
-        first = own.values[own.offsets[:-1]]
-        yield SharedRows(own.values, queries.head[first], queries.relation[first], own.owners())
+    for places in np.split(order, range(MOST_SHARING, len(order), MOST_SHARING)):
+        members = Ragged(np.flatnonzero(np.diff(keys[places], prepend=-1, append=-1)), places)
+        for chunk in chunks(members.size, width):
+            own = members.take(np.arange(chunk.start, chunk.stop))
+            first = own.values[own.offsets[:-1]]
+            yield SharedRows(own.values, queries.head[first], queries.relation[first], own.owners())
 
 
 def filtered_ranks(scores: Tensor, row: Array, gold: Array, known: Ragged) -> Tensor:
@@ -40,12 +42,10 @@ def filtered_ranks(scores: Tensor, row: Array, gold: Array, known: Ragged) -> Te
     device, count = scores.device, scores.shape[1]
     rows = to_device(row, device)
     own = scores[rows, to_device(gold, device)][:, None]
-    size = rows_in_cache(scores)
+    size, exact = rows_in_cache(scores), torch.float32 if count < EXACT_FLOAT_SUM else torch.float64
     with hiding(scores, cells(known, device)):
         blocks = (scores.index_select(0, at).sub_(bar).sign_() for at, bar in zip(rows.split(size), own.split(size)))
-        lead = torch.cat(
-            [signs.sum(1, dtype=torch.float32 if count < EXACT_FLOAT_SUM else torch.float64) for signs in blocks]
-        )
+        lead = torch.cat([signs.sum(1, dtype=exact) for signs in blocks])
     # The signs sum to better - worse, and count = better + ties + worse.
     return 1 + (count + lead.double()) / 2
 

@@ -13,6 +13,8 @@ from kgtrain.ranker.shortlist import FLOOR, numbers_a_row, shortlist
 from kgtrain.ranking import SharedRows, shared_rows
 from kgtrain.scorer import Scorer, rows_in_cache
 
+ROOMS = 4 ** np.arange(2, 16)  # slots for a query's tails
+
 
 def strengths(answerer: Ranker | Scorer, triples: Triples, out_of_fold: bool = False) -> Array:
     """[triples, 2·n]. For each direction: the model's score and log-probability, then any ranker's log-probability."""
@@ -20,7 +22,7 @@ def strengths(answerer: Ranker | Scorer, triples: Triples, out_of_fold: bool = F
     found = np.empty((queries.size, 2 + isinstance(answerer, Ranker)))
     # Queries with about as many tails go together, so that a hub's do not pad every other's list.
     _, query, tails = np.unique(pair_key(queries.head, queries.relation), return_inverse=True, return_counts=True)
-    room = 16 * 4 ** np.ceil(np.log2(tails.clip(16) / 16) / 2).astype(np.int64)[query]
+    room = ROOMS[np.searchsorted(ROOMS, tails)][query]
     for slots in np.unique(room).tolist():
         alike = np.flatnonzero(room == slots)
         for chunk in shared_rows(queries.take(alike), numbers_a_row(answerer.graph, slots)):
@@ -47,7 +49,6 @@ def _one_way(answerer: Ranker | Scorer, chunk: SharedRows, tails: Array, out_of_
     scores = answerer.by_fold(shortlist(answerer.evidence, [*logits], heads, relations, extra=extra), relations)
     listed, asked = scores.tensor_split([-extra.shape[1]], 1)
     folds = fold_of(heads[row], tails) if out_of_fold else np.full(len(row), -1)
-    lead = of_folds(asked[at, to_device(slot, first.device), None], folds)[:, 0] - of_folds(
-        listed[at], folds
-    ).logsumexp(1)
+    own = of_folds(asked[at, to_device(slot, first.device), None], folds)[:, 0]
+    lead = own - of_folds(listed[at], folds).logsumexp(1)
     return np.column_stack([found, lead.clamp(FLOOR, 0).cpu().numpy()])

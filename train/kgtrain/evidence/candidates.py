@@ -15,6 +15,8 @@ from kgtrain.evidence.peers import add_likeness, add_votes, kinship
 from kgtrain.evidence.sheet import COLUMNS, Sheet, clear
 from kgtrain.evidence.words import Words, add_words
 
+TRAITS, QUERY_TRAITS = 6, 5
+
 
 class Sources(NamedTuple):
     edges: Edges

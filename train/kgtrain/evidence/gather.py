@@ -12,7 +12,7 @@ from kgcore.paths import Walks
 from kgcore.ragged import Array, Ragged
 from kgcore.schema import VIEWS
 from kgtrain.evidence import sheet as s
-from kgtrain.evidence.candidates import Asked, Gathered, Sources, gather_into
+from kgtrain.evidence.candidates import QUERY_TRAITS, TRAITS, Asked, Gathered, Sources, gather_into
 from kgtrain.evidence.lookups import PeerTable
 from kgtrain.evidence.paths import Rules
 from kgtrain.evidence.sheet import COLUMNS, Sheet
@@ -28,7 +28,6 @@ PROPOSALS = np.array(
         (s.NAMED_BY_HEAD, COLUMNS, 24),
     ]
 )
-TRAITS, QUERY_TRAITS = 6, 5
 MOST_SAMPLED_ANSWERS = 2000
 
 

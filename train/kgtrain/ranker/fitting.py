@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from kgcore.artifact import pair_key
 from kgcore.ragged import Array, find_sorted
-from kgtrain.evidence.gather import TRAITS, Evidence
+from kgtrain.evidence.candidates import TRAITS
+from kgtrain.evidence.gather import Evidence
 from kgtrain.evidence.sheet import COLUMNS
 from kgtrain.graph import Answers, Graph
 from kgtrain.hardware import keep_freed_memory

@@ -10,7 +10,7 @@ from kgcore.ragged import Array
 from kgtrain.hardware import to_device
 
 FOLDS, SECOND_WIDTH = 4, 16
-CANDIDATES_AT_ONCE = 4096  # so that the hidden layer stays in the cache
+CANDIDATES_IN_CACHE, CANDIDATES_ON_GPU = 2**12, 2**18  # at once
 
 
 def fold_of(heads: Array, tails: Array) -> Array:
@@ -59,7 +59,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def scores(self, inputs: Tensor, context: Tensor, relations: Tensor) -> Tensor:
-        size = max(CANDIDATES_AT_ONCE // inputs.shape[1], 1)
+        size = max((CANDIDATES_IN_CACHE if inputs.is_cpu else CANDIDATES_ON_GPU) // inputs.shape[1], 1)
         return torch.cat(
             [self(*parts) for parts in zip(inputs.split(size), context.split(size), relations.split(size))]
         )

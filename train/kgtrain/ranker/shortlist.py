@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from kgcore.ragged import Array, Ragged
-from kgtrain.evidence.gather import QUERY_TRAITS, TRAITS, Evidence
+from kgtrain.evidence.candidates import QUERY_TRAITS, TRAITS
+from kgtrain.evidence.gather import Evidence
 from kgtrain.evidence.sheet import COLUMNS
 from kgtrain.graph import Graph
 from kgtrain.hardware import to_device

@@ -7,13 +7,7 @@ from kgcore.atomic import publish
 from kgtrain.model import Model
 from kgtrain.runs.checkpoints import START, Checkpoints, Position
 from kgtrain.runs.rankers import borrow_rankers, can_fit_ranker, fit_rankers
-from kgtrain.runs.record import (
-    VECTORS,
-    WEIGHTS,
-    Record,
-    write_record,
-    write_seen,
-)
+from kgtrain.runs.record import VECTORS, WEIGHTS, Record, write_record, write_seen
 from kgtrain.scorer import Scorer
 from kgtrain.tensor_files import Weights, save_tensors
 from kgtrain.text.pretrained import save_without_weights

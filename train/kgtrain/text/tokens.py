@@ -56,10 +56,8 @@ class Tokens:
         if graph.entities < FEWEST_CACHED or not hasattr(tokenizer, "backend_tokenizer"):
             found = self._of_entities(graph)
         else:
-            inputs = artifact.manifest.fingerprint, tokenizer.backend_tokenizer.to_str()
-            found = remembered(
-                "tokens", [inputs, config.max_tokens, config.neighbor_names], lambda: self._of_entities(graph)
-            )
+            how = tokenizer.backend_tokenizer.to_str(), config.max_tokens, config.neighbor_names
+            found = remembered("tokens", [artifact.manifest.fingerprint, how], lambda: self._of_entities(graph))
         self.pieces = _Pieces(
             Ragged(found["text_offsets"], found["texts"]),
             Ragged(found["name_offsets"], found["names"]),

@@ -6,6 +6,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from kgcore.artifact import Artifact
 from kgcore.errors import KGError
 from kgtrain import team
@@ -69,6 +71,9 @@ def run(
             log.warning("Stopped. To go on, add: --out %s --resume", folder)
         raise
     except (RuntimeError, MemoryError) as error:
+        if compile and isinstance(error, torch._dynamo.exc.TorchDynamoException):
+            cause = str(error).strip().splitlines()[0]
+            raise KGError(f"torch.compile failed: {cause}. Drop --compile, and add --resume.") from None
         if not is_out_of_memory(error):
             raise
         text = family_of(config) == "text"
