@@ -102,14 +102,15 @@ def test_loss_and_gradients_match_a_plain_padded_pass(make_model, graph, steady,
     assert_close(gradients(model, loss), gradients(model, expected), atol=1e-4, rtol=1e-3)
 
 
+@pytest.mark.parametrize("lengths", [[3, 9, 1, 9, 5], [9] * 5])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("architecture", [*AFTER_PADDING, "mpnet"])
-def test_every_architecture_matches_its_padded_pass(architecture, precision, device):
+def test_every_architecture_matches_its_padded_pass(architecture, precision, lengths, device):
     sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 2, "vocab_size": 30}
     sizes |= {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 32, "initializer_range": 0.2}
     torch.manual_seed(0)
     network = AutoModel.from_config(AutoConfig.for_model(architecture, **sizes)).to(device)
-    encoder, lengths = Encoder(network, 2, False, network.config.pad_token_id).eval(), np.array([3, 9, 1, 9, 5])
+    encoder, lengths = Encoder(network, 2, False, network.config.pad_token_id).eval(), np.array(lengths)
     assert encoder.packs == (architecture != "mpnet")
     tokens = np.where(np.arange(9) < lengths[:, None], np.random.default_rng(0).integers(5, 30, (5, 9)), -1)
     with mixed_precision(torch.device(device), precision):

@@ -21,6 +21,7 @@ from kgprep.proximity import bounded, exact
 log = logging.getLogger("kgcomplete")
 
 STEPS_A_BLOCK, MOST_BLOCKS = 3e8, 256
+FEWEST_STEPS, FEWEST_BLOCKS = 2e6, 8  # so that threads share even a short search
 BLOCKS_IN_MEMORY = 128  # a block's peers take at most this share of the memory
 SECONDS_BETWEEN_LINES = 30
 
@@ -43,21 +44,16 @@ class Blocks:
         self.k, self.folder, self.members = k, folder, index.members.subjects
         steps = index.costs()
         cells = k * self.members.lengths[: len(steps)]
-        shares = np.cumsum(
-            steps / max(STEPS_A_BLOCK, steps.sum() / MOST_BLOCKS) + 8 * cells * BLOCKS_IN_MEMORY / memory
-        )
+        usual = min(STEPS_A_BLOCK, max(steps.sum() / FEWEST_BLOCKS, FEWEST_STEPS))
+        shares = np.cumsum(steps / max(usual, steps.sum() / MOST_BLOCKS) + 8 * cells * BLOCKS_IN_MEMORY / memory)
         cuts = np.unique([0, *np.searchsorted(shares, np.arange(1, shares[-1])), len(steps)]).tolist()
         self.spans = list(pairwise(cuts))
 
     def search(self, index: Index, label: str, threads: Executor, cluster: Executor | None) -> None:
         wanted = [span for span in self.spans if not self._is_saved(span)]
         if len(wanted) < len(self.spans):
-            log.info(
-                "%s: %d of %d blocks were kept from an earlier try",
-                label,
-                len(self.spans) - len(wanted),
-                len(self.spans),
-            )
+            kept = len(self.spans) - len(wanted)
+            log.info("%s: %d of %d blocks were kept from an earlier try", label, kept, len(self.spans))
         if cluster is None:
             futures = [threads.submit(search_block, index, self.k, span, self.folder) for span in wanted]
         else:

@@ -35,11 +35,15 @@ class Packing(NamedTuple):
         cells, sent, real, begins = to_device_together(columns, device)
         return cls(cells, sent.view(grid.shape), real.view(grid.shape).bool(), begins.int(), has_flash(device))
 
+    @property
+    def ragged(self) -> bool:
+        return len(self.cells) < self.grid.numel()
+
     def pack(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self.cells)
+        return padded.flatten(0, 1).index_select(0, self.cells) if self.ragged else padded.flatten(0, 1)
 
     def pad(self, packed: Tensor) -> Tensor:
-        return packed.index_select(0, self.grid.flatten()).unflatten(0, self.grid.shape)
+        return (packed.index_select(0, self.grid.flatten()) if self.ragged else packed).unflatten(0, self.grid.shape)
 
 
 @cache
@@ -87,5 +91,6 @@ def _attend(
         flash = torch.ops.aten._flash_attention_forward
         return flash(*parts, *bounds, longest, longest, dropout, False, False, scale=scaling)[0][None], None
     query, key, value = (packing.pad(part).transpose(1, 2) for part in parts)
-    found = F.scaled_dot_product_attention(query, key, value, packing.present[:, None, None], dropout, scale=scaling)
+    mask = packing.present[:, None, None] if packing.ragged else None
+    found = F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=scaling)
     return packing.pack(found.transpose(1, 2))[None], None
