@@ -29,11 +29,11 @@ def polars(path):
 def ours(path):
     from kgcore.reading.grid import ReadOptions
     from kgprep.numbering import number
-    from kgprep.sources.files import read_files
+    from kgprep.sources.files import UserFiles
     from kgprep.split import split_triples
 
     def work():
-        raw = read_files({"train": path}, None, None, ReadOptions())
+        raw = UserFiles({"train": path}, ReadOptions()).read()
         split_triples(number(raw.splits, []).splits["train"], 0.1, 0, [])
 
     return seconds(work)

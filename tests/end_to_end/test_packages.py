@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -43,6 +44,11 @@ def test_no_two_parts_of_a_package_need_each_other(package):
         needs[part] |= {name[1] for name in imports_of(path) if name[0] == root.name and name[1:]} - {part}
     needs["checks"].discard("artifact")  # only to name its type
     assert len([*TopologicalSorter(needs).static_order()]) > 10  # a cycle raises
+
+
+def test_the_benchmarks_import_only_what_exists():
+    names = [name for path in ROOT.glob("benchmarks/*.py") for name in imports_of(path) if name[0].startswith("kg")]
+    assert len([resolve_name(".".join(name)) for name in names]) > 20  # a missing one raises
 
 
 def run_without(modules, program, *arguments):
