@@ -49,6 +49,12 @@ def group(owners: Array, values: Array, rows: int) -> Ragged:
     return Ragged(offsets_of(np.bincount(owners, minlength=rows)), values[np.argsort(owners, kind="stable")])
 
 
+def sorted_distinct(keys: Array) -> Array:
+    """Of one key or more. `np.unique` is many times slower."""
+    keys = np.sort(keys)
+    return keys[np.append(True, keys[1:] != keys[:-1])]
+
+
 def find_sorted(keys: Array, wanted: Array) -> Array:
     """The position of each wanted key among the sorted keys, or -1."""
     if not len(keys):

@@ -40,14 +40,17 @@ def plausibility(run: Run, triples: Triples, negatives: Triples | None = None) -
     x = strengths(run.answerer, triples)
     if not len(fit):
         return (x[:, x.shape[1] // 2 - 1] + x[:, -1]) / 2, np.full(len(x), np.nan)
-    return log_odds(fit, x), sigmoid(log_odds(fit, x))
+    scores = log_odds(fit, x)
+    return scores, sigmoid(scores)
 
 
 def _own_fit(run: Run) -> Array:
+    if run in _fitted:
+        return _fitted[run]
     records = [model.record for model in run.models]
-    if run not in _fitted and all(record.digests for record in records):  # or else nothing names its weights
+    if all(record.digests for record in records):
         _fitted[run] = remembered("calibrations", [records, run.ranker_name], lambda: {"fit": _fit(run, None)})["fit"]
-    elif run not in _fitted:
+    else:  # nothing names its weights
         _fitted[run] = _fit(run, None)
     return _fitted[run]
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from kgcore.artifact import Triples, pair_key
 from kgcore.ragged import Array
@@ -33,8 +32,8 @@ def strengths(answerer: Ranker | Scorer, triples: Triples, out_of_fold: bool = F
 
 def _one_way(answerer: Ranker | Scorer, chunk: SharedRows, tails: Array, out_of_fold: bool) -> Array:
     _, heads, relations, row = chunk
-    logits = answerer.logits(heads, relations)
-    first = logits if isinstance(logits, Tensor) else logits[0]
+    logits = answerer.logits(heads, relations) if isinstance(answerer, Ranker) else [answerer.logits(heads, relations)]
+    first = logits[0]
     at = to_device(row, first.device)
     own = first[at, to_device(tails, first.device)]
     mass = torch.cat([block.logsumexp(1) for block in first.split(rows_in_cache(first))])
@@ -46,7 +45,7 @@ def _one_way(answerer: Ranker | Scorer, chunk: SharedRows, tails: Array, out_of_
     slot = np.arange(len(row)) - np.searchsorted(row, row)
     extra = np.full((len(heads), slot.max() + 1), -1)
     extra[row, slot] = tails
-    scores = answerer.by_fold(shortlist(answerer.evidence, [*logits], heads, relations, extra=extra), relations)
+    scores = answerer.by_fold(shortlist(answerer.evidence, logits, heads, relations, extra=extra), relations)
     listed, asked = scores.tensor_split([-extra.shape[1]], 1)
     folds = fold_of(heads[row], tails) if out_of_fold else np.full(len(row), -1)
     own = of_folds(asked[at, to_device(slot, first.device), None], folds)[:, 0]

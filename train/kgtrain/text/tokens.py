@@ -9,7 +9,7 @@ from numba import njit
 
 from kgcore.artifact import pair_key
 from kgcore.hashing import hash_ids
-from kgcore.ragged import Array, Ragged, offsets_of, spans
+from kgcore.ragged import Array, Ragged, offsets_of, sorted_distinct, spans
 from kgtrain.cache import remembered
 from kgtrain.graph import Graph
 from kgtrain.settings.config import TextConfig
@@ -124,8 +124,7 @@ class Tokens:
 
 
 def _first_neighbors(graph: Graph, counts: Array) -> Ragged:
-    links = np.sort(pair_key(graph.neighbors.owners(), graph.neighbors.values))
-    links = links[np.diff(links, prepend=-1) > 0]  # np.unique is many times slower
+    links = sorted_distinct(pair_key(graph.neighbors.owners(), graph.neighbors.values))
     lengths = np.bincount(links >> 32, minlength=len(counts))
     return spans(links.astype(np.int32), offsets_of(lengths)[:-1], np.minimum(lengths, counts))
 
